@@ -1,0 +1,1 @@
+"""Clients that read batches from a Feedline server."""

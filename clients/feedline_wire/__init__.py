@@ -1,0 +1,28 @@
+"""What Feedline's server and clients share: the message codec, leaves and errors. No I/O."""
+
+from feedline_wire.errors import (
+    AccessError,
+    AuthError,
+    CheckpointError,
+    DataError,
+    FeedlineError,
+    NotFoundError,
+    RunError,
+    SpecError,
+    TransportError,
+)
+from feedline_wire.leaves import Ragged, Sparse
+
+__all__ = [
+    "AccessError",
+    "AuthError",
+    "CheckpointError",
+    "DataError",
+    "FeedlineError",
+    "NotFoundError",
+    "Ragged",
+    "RunError",
+    "Sparse",
+    "SpecError",
+    "TransportError",
+]

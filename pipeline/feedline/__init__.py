@@ -1,0 +1,1 @@
+"""Feedline: input pipelines for ML training."""

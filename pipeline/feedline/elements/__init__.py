@@ -1,0 +1,1 @@
+"""Elements, their specs, and the columnar blocks that carry them."""

@@ -1,0 +1,221 @@
+"""Blocks: the runs of elements that operators pass to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.elements.columns import column_of, concat_columns
+from feedline.elements.segments import Indices
+from feedline.elements.tree import Tree, leaves, map_tree
+from feedline_wire import DataError
+
+_POSITION_BITS = 40
+
+
+class Cursor(NamedTuple):
+    """A place in a node's output: run the node from `state`, and drop `skip` slots.
+
+    A state is None (the beginning), or is made of numbers, strings, bytes, lists and other
+    cursors. It holds positions, never buffered data. Stored and read back, its tuples are lists.
+    """
+
+    state: Any = None
+    skip: int = 0
+
+    def after(self, slots: int) -> Cursor:
+        return Cursor(self.state, self.skip + slots)
+
+
+@dataclass(frozen=True, slots=True)
+class Origins:
+    """The file and position that each row came from, for error messages."""
+
+    files: Sequence[str]
+    unit: str
+    codes: Indices
+
+    @staticmethod
+    def of(files: Sequence[str], unit: str, file: int, positions: Indices) -> Origins:
+        """Rows at these positions of `files[file]`, counted in a `unit` such as "record"."""
+        return Origins(files, unit, positions + (file << _POSITION_BITS))
+
+    def with_codes(self, codes: Indices) -> Origins:
+        return Origins(self.files, self.unit, codes)
+
+    def describe(self, row: int) -> str:
+        file, position = divmod(int(self.codes[row]), 1 << _POSITION_BITS)
+        return f"{self.files[file]}, {self.unit} {position}"
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A run of slots, each an element (a row) or a failure. Never changed once passed on.
+
+    `columns` holds the rows alone, so no function ever sees a placeholder; it may be None when
+    there are none. `failures` maps slots, in rising order, to their errors. `cursor` is where the
+    first slot lies in the output of the node that made the block.
+    """
+
+    columns: Tree
+    rows: int
+    failures: Mapping[int, DataError] = field(default_factory=dict)
+    origins: Origins | None = None
+    cursor: Cursor | None = None
+
+    @staticmethod
+    def of(elements: Sequence[Tree]) -> Block:
+        """A block of these elements, which share one structure and the same dtypes."""
+        if not elements:
+            return Block(None, 0)
+        return Block(map_tree(lambda *rows: column_of(rows), *elements), len(elements))
+
+    @staticmethod
+    def failed(error: DataError) -> Block:
+        return Block(None, 0, {0: error})
+
+    def __len__(self) -> int:
+        """The number of slots."""
+        return self.rows + len(self.failures)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in leaves(self.columns)) if self.rows else 0
+
+    def at(self, state: Any, skip: int = 0) -> Block:
+        """This block, marked as what its node gives when run from `state`, after `skip` slots."""
+        return Block(self.columns, self.rows, self.failures, self.origins, Cursor(state, skip))
+
+    def unmarked(self) -> Block:
+        """This block, to be resumed by replay from its node's last marked block."""
+        return Block(self.columns, self.rows, self.failures, self.origins)
+
+    def row_slots(self) -> Indices:
+        """The slot of each row."""
+        slots = np.arange(len(self))
+        return np.delete(slots, list(self.failures)) if self.failures else slots
+
+    def slice(self, start: int, stop: int) -> Block:
+        """The slots from `start` to `stop`, with the cursor moved along."""
+        stop = min(stop, len(self))
+        if start == 0 and stop == len(self):
+            return self
+        first, last, failures = start, stop, {}
+        if self.failures:
+            failures = {
+                slot - start: e for slot, e in self.failures.items() if start <= slot < stop
+            }
+            first -= sum(slot < start for slot in self.failures)
+            last = first + stop - start - len(failures)
+        columns = (
+            map_tree(lambda column: column.slice(first, last), self.columns) if self.rows else None
+        )
+        origins = self.origins and self.origins.with_codes(self.origins.codes[first:last])
+        return Block(
+            columns, last - first, failures, origins, self.cursor and self.cursor.after(start)
+        )
+
+    def take(self, slots: Indices) -> Block:
+        """These slots, in this order."""
+        rows, failures = slots, {}
+        if self.failures:
+            row_of = np.full(len(self), -1)
+            row_of[self.row_slots()] = np.arange(self.rows)
+            rows = row_of[slots]
+            failures = {i: self.failures[int(slots[i])] for i in np.flatnonzero(rows < 0).tolist()}
+            rows = rows[rows >= 0]
+        columns = map_tree(lambda column: column.take(rows), self.columns) if self.rows else None
+        origins = self.origins and self.origins.with_codes(self.origins.codes[rows])
+        return Block(columns, len(rows), failures, origins)
+
+    def keep(self, rows: Indices) -> Block:
+        """These rows, in rising order, and every failure in its place between them."""
+        if not self.failures:
+            return self.take(rows)
+        return self.take(np.sort(np.concatenate([self.row_slots()[rows], list(self.failures)])))
+
+    def good(self) -> Block:
+        """The rows without the failures."""
+        return Block(self.columns, self.rows, {}, self.origins)
+
+    def runs(self) -> Iterator[Block]:
+        """The block cut into pieces that are either all rows or a single failure."""
+        if not self.failures:
+            yield self
+            return
+        good, slot, row = self.good(), 0, 0
+        for end, error in (*self.failures.items(), (len(self), None)):
+            pieces = [(slot, good.slice(row, row + end - slot))] if end > slot else []
+            if error is not None:
+                pieces.append((end, Block.failed(error)))
+            for start, piece in pieces:
+                yield piece.at(*self.cursor.after(start)) if self.cursor else piece
+            slot, row = end + 1, row + end - slot
+
+    def mapped(self, columns: Tree, errors: Mapping[int, BaseException | str], step: str) -> Block:
+        """The same slots after a step: `errors` by row, and `columns` for the other rows."""
+        if not errors:
+            return Block(columns, self.rows, self.failures, self.origins, self.cursor)
+        slots, failures = self.row_slots(), dict(self.failures)
+        for row, cause in errors.items():
+            failures[int(slots[row])] = self.failure(row, step, cause)
+        origins = self.origins and self.origins.with_codes(
+            np.delete(self.origins.codes, list(errors))
+        )
+        return Block(
+            columns, self.rows - len(errors), dict(sorted(failures.items())), origins, self.cursor
+        )
+
+    def failure(self, row: int, step: str, cause: BaseException | str) -> DataError:
+        """The error of a step that failed on this row."""
+        where = f" on {self.origins.describe(row)}" if self.origins else ""
+        what = cause if isinstance(cause, str | DataError) else f"{type(cause).__name__}: {cause}"
+        return DataError(f"{step} failed{where}: {what}")
+
+    def frozen(self) -> Block:
+        """The same slots, read-only: for whoever passes a block on and also keeps it."""
+        columns = map_tree(lambda column: column.frozen(), self.columns) if self.rows else None
+        return Block(columns, self.rows, self.failures, self.origins, self.cursor)
+
+    def elements(self) -> Iterator[Tree]:
+        """The rows one by one."""
+        return elements_of(self.columns, self.rows)
+
+
+def elements_of(columns: Tree, rows: int) -> Iterator[Tree]:
+    """The elements that a tree of columns holds."""
+    if not rows:
+        return iter(())
+    if type(columns) not in (dict, tuple):
+        return iter(columns.rows())
+    if not columns:
+        return (type(columns)() for _ in range(rows))
+    if type(columns) is tuple:
+        return zip(*(elements_of(child, rows) for child in columns), strict=True)
+    return map(dict, map(zip, repeat(tuple(columns)), elements_of(tuple(columns.values()), rows)))
+
+
+def concat_blocks(blocks: Sequence[Block]) -> Block:
+    """The slots of all blocks in order, at the first one's cursor."""
+    if len(blocks) <= 1:
+        return blocks[0] if blocks else Block(None, 0)
+    failures: dict[int, DataError] = {}
+    size = 0
+    for block in blocks:
+        if block.failures:
+            failures.update((size + slot, error) for slot, error in block.failures.items())
+        size += len(block)
+    filled = [block for block in blocks if block.rows]
+    columns = map_tree(concat_columns, *(block.columns for block in filled)) if filled else None
+    return Block(columns, size - len(failures), failures, _concat_origins(filled), blocks[0].cursor)
+
+
+def _concat_origins(blocks: Sequence[Block]) -> Origins | None:
+    known = [block.origins for block in blocks if block.origins]
+    if not known or len(known) < len(blocks) or any(o.files is not known[0].files for o in known):
+        return None
+    return known[0].with_codes(np.concatenate([origins.codes for origins in known]))

@@ -1,0 +1,118 @@
+"""What a running node may ask for. The runtime adds threads, budgets and counters to this."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+
+from feedline import keys
+from feedline.elements.block import Block, Cursor
+from feedline.elements.segments import Indices
+from feedline.graph.arguments import Workers
+from feedline.graph.node import Node
+from feedline.graph.pace import Pace
+from feedline.graph.scope import Scope
+
+T = TypeVar("T")
+
+
+class Holding:
+    """Memory that an operator keeps between blocks. Use it in a `with` statement."""
+
+    def resize(self, nbytes: int) -> None:
+        """States the amount now kept. Past the budget, a `RunError` names the step."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resize(0)
+
+
+class Context:
+    """Runs nodes on the calling thread alone."""
+
+    def __init__(
+        self, scope: Scope, seed: int = 0, epoch: int = 0, max_block_rows: int | None = None
+    ) -> None:
+        self.scope = scope
+        """Activate it to build nodes while running."""
+        self._seed = seed
+        self._pass = keys.derive(epoch)
+        self._nesting = 0
+        self._max_block_rows = max_block_rows
+        self._paces: dict[Any, Pace] = {}
+
+    def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
+        """A node's output from a cursor on. Every block has a cursor and at least one slot."""
+        state, skip = cursor or Cursor()
+        following = Cursor(state)
+        for block in node.run(self, state):
+            self.check_cancelled()
+            if block.cursor is None:
+                block = block.at(*following)
+            size = len(block)
+            following = cursor_of(block).after(size)
+            if skip < size:
+                yield block.slice(skip, size)
+            skip = max(skip - size, 0)
+
+    def read(self, node: Node, indices: Indices) -> Block:
+        """The slots of an indexed node at these indices."""
+        self.check_cancelled()
+        return node.read(self, indices)
+
+    def parallel(
+        self, node: Node, work: Callable[[T], Block], tasks: Iterable[T], workers: Workers = "auto"
+    ) -> Iterator[Block]:
+        """`work` on each task, perhaps on several threads at once, with the results in order.
+
+        One thread at a time draws from `tasks`. An exception from either comes out at its place.
+        """
+        return map(work, tasks)
+
+    def check_cancelled(self) -> None:
+        """Raises if the reader has left. For long loops that pass no block on."""
+
+    def hold(self, node: Node) -> Holding:
+        return Holding()
+
+    def pace(self, node: Node) -> Pace:
+        """How many rows the node should put in a block. It lasts over repetitions."""
+        place = (node.op, node.step) if self._nesting else node
+        if place not in self._paces:
+            self._paces[place] = Pace(self._max_block_rows)
+        return self._paces[place]
+
+    def key(self, node: Node, seed: int | None = None, *, every_pass: bool = True) -> int:
+        """The key of a random step. Steps that give the same `seed` get the same key.
+
+        With `every_pass` it changes with the epoch and with each repetition.
+        """
+        own = (0, node.site, self._nesting) if seed is None else (1, seed)
+        return keys.derive(self._seed, self._pass if every_pass else 0, *own)
+
+    def repetition(self, index: int) -> Self:
+        """The context for one of several passes over an input."""
+        return self._with(_pass=keys.derive(self._pass, index))
+
+    def first_pass(self) -> Self:
+        """The context for an input that must be the same in every epoch and repetition."""
+        return self._with(_pass=keys.derive(0))
+
+    def nested(self, node: Node, position: int) -> Self:
+        """The context for the dataset that `node` got from its input's slot at `position`."""
+        nesting = keys.derive(self._nesting, node.site, position)
+        return self._with(_pass=keys.derive(self._pass, position), _nesting=nesting)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        changed.__dict__.update(changes)
+        return changed
+
+
+def cursor_of(block: Block) -> Cursor:
+    """The cursor of a block that came from `Context.open`."""
+    assert block.cursor is not None
+    return block.cursor

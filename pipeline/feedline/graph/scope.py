@@ -1,0 +1,47 @@
+"""What a pipeline may reach while it is built, and what it found there."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """In process nothing is confined. A server gives each registration a scope of its own."""
+
+    data: tuple[Path, ...] | None = None
+    """The folders that may be read. A relative path is under the first."""
+    functions: tuple[str, ...] | None = None
+    """The modules whose functions may be named."""
+    pins: dict[str, Any] | None = field(default=None, compare=False)
+    """JSON-ready findings, such as file lists and schemas. A catalog stores them with the spec."""
+
+    def pin(self, key: str, find: Callable[[], T]) -> T:
+        """What `find` gave when this pipeline was first registered."""
+        if self.pins is None:
+            return find()
+        if key not in self.pins:
+            self.pins[key] = find()
+        found: T = self.pins[key]
+        return found
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Makes this the scope of the nodes that are built inside."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Scope] = ContextVar("scope")
+
+
+def current_scope() -> Scope:
+    return _current.get(Scope())

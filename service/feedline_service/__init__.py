@@ -1,0 +1,1 @@
+"""The Feedline server and its command line."""
