@@ -1,0 +1,1 @@
+"""Feedline beside its peers: whole workloads, single operators and opaque functions."""

@@ -1,0 +1,1 @@
+"""What is measured, stated without any of the libraries that are measured."""

@@ -1,0 +1,77 @@
+"""The workloads: their constants, their files and the batches that they must give."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness.job import Run
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+ENDLESS = 2**48
+FLOATS = tuple(f"f{i}" for i in range(13))
+INTS = tuple(f"c{i}" for i in range(26))
+CLICK_DTYPES = {"label": "int64"} | dict.fromkeys(FLOATS, "float32") | dict.fromkeys(INTS, "int64")
+BOUNDARIES = [64, 128, 256, 512]
+BULK_SHAPE = (64, 224, 224, 3)
+CLICK_LAYOUT = "float32[1024,13] int64[1024,26] int64[1024]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """`layout` gives a batch's dtypes and shapes, with `*` for a size that varies."""
+
+    rows: int
+    layout: str
+    steps: str
+
+    def misfit(self, run: Run) -> str | None:
+        pattern = re.escape(self.layout).replace(r"\*", r"\d+")
+        for found in (run.first_layout, run.last_layout):
+            if not re.fullmatch(pattern, found):
+                return f"a batch is {found}, but must be {self.layout}"
+        return None
+
+
+WORKLOADS = {
+    "scalars": Workload(1024, "int64[1024]", "0, 1, 2...; x*2+1; keep x%3 != 0; batch"),
+    "csv": Workload(
+        1024,
+        CLICK_LAYOUT,
+        "48,000 rows of 40 columns; log1p of 13, 26 modulo 100000; shuffle(10000); batch",
+    ),
+    "examples": Workload(
+        1024, CLICK_LAYOUT, "those rows as tf.Example; shuffle(10000); parse; the same; batch"
+    ),
+    "sequences": Workload(
+        64,
+        "int64[64,*]",
+        "32,000 tf.Example of 1-1024 tokens; shuffle(10000); parse; 5 padded buckets",
+    ),
+    "arrays": Workload(
+        256,
+        "float32[256,32,32,3] int64[256]",
+        "20,000 uint8 images in memory; full shuffle; float32 / 255; batch",
+    ),
+    "sparse": Workload(
+        256,
+        "int64[*,2] int64[*] int64[2]",
+        "0, 1, 2...; x%50 copies of x; dense_to_sparse_batch(256, [50])",
+    ),
+    "bulk": Workload(64, "float32[64,224,224,3]", "one ready batch, sent between processes"),
+}
+
+
+def shards(data: str, workload: str) -> list[str]:
+    return sorted(map(str, Path(data, workload).glob("part-*")))
+
+
+def labelled_images(data: str) -> tuple[np.ndarray, np.ndarray]:
+    with np.load(Path(data, "arrays.npz")) as archive:
+        return archive["images"], archive["labels"]
+
+
+def bulk_batch() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(BULK_SHAPE, np.float32)

@@ -1,0 +1,1 @@
+"""What the three benchmarks share: launching, timing and reporting."""

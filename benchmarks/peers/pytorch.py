@@ -1,0 +1,47 @@
+"""PyTorch's DataLoader."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from benchmarks.definitions.burn import BATCH_SIZE, Burn
+from benchmarks.definitions.workloads import ENDLESS, labelled_images, shards
+from benchmarks.harness.job import Batches
+from benchmarks.peers.numpy_steps import Batch, csv_batches, shuffled_indices, unit_images
+
+
+class Clicks(IterableDataset):
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
+
+    def __iter__(self) -> Iterator[Batch]:
+        return itertools.chain.from_iterable(csv_batches(self.paths))
+
+
+class Computed(Dataset):
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.compute(index)
+
+
+def tuned(workload: str, data: str) -> Batches:
+    """Whole batches and no workers, which is the fastest for both of its workloads."""
+    torch.set_num_threads(1)
+    if workload == "csv":
+        yield from DataLoader(Clicks(shards(data, workload)), batch_size=None)
+    else:
+        images, labels = labelled_images(data)
+        batches = Computed(functools.partial(unit_images, images, labels))
+        yield from DataLoader(batches, None, sampler=shuffled_indices(len(labels), 256))
+
+
+def opaque(loops: int, length: int, workers: int) -> Batches:
+    torch.set_num_threads(1)
+    results = Computed(Burn(loops, length))
+    yield from DataLoader(results, BATCH_SIZE, sampler=range(ENDLESS), num_workers=workers)
