@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -73,7 +73,7 @@ async def in_process_async(workload: str, data: str) -> AsyncBatches:
         yield batch
 
 
-def served(workload: str, data: str, transport: str) -> Batches:
+def served(workload: str, data: str, transport: Literal["http", "websocket"]) -> Batches:
     token = secrets.token_hex()
     with server(data, token) as url, Client(url, token=token) as client:
         client.register(dataset(workload, data), name=workload)

@@ -103,8 +103,10 @@ class Launcher:
     def runs(self, contestant: Contestant) -> Iterator[Run]:
         """Run all of a contestant's jobs in one process; after a crash, the rest in another."""
         python = self.peer_python if contestant.is_peer else Path(sys.executable)
-        plan = dataclasses.asdict(contestant) | {"warm_up": self.warm_up, "seconds": self.seconds}
-        while plan["jobs"]:
+        spans = {"warm_up": self.warm_up, "seconds": self.seconds}
+        left = list(contestant.jobs)
+        while left:
+            plan = dataclasses.asdict(dataclasses.replace(contestant, jobs=left)) | spans
             with tempfile.TemporaryDirectory() as scratch:
                 orders, results = Path(scratch, "orders.json"), Path(scratch, "results.jsonl")
                 orders.write_text(json.dumps(plan))
@@ -113,7 +115,7 @@ class Launcher:
                 status = run_module(python, *trial, log=self.log)
                 finished = [Run(**json.loads(line)) for line in results.read_text().splitlines()]
             yield from finished
-            del plan["jobs"][: len(finished)]
-            if plan["jobs"]:
+            del left[: len(finished)]
+            if left:
                 error = f"the process crashed or hung (exit status {status})"
-                yield Run(plan["jobs"].pop(0)["name"], contestant.name, error=error)
+                yield Run(left.pop(0).name, contestant.name, error=error)

@@ -60,7 +60,7 @@ def bulk(data: str, core: int) -> Chunks:
     threading.Thread(target=send).start()
     with receiver:
         for batch in itertools.cycle(np.empty((3, *BULK_SHAPE), np.float32)):
-            if receiver.recv_into(batch, batch.nbytes, socket.MSG_WAITALL) != batch.nbytes:
+            if receiver.recv_into(batch.data, batch.nbytes, socket.MSG_WAITALL) != batch.nbytes:
                 raise ConnectionError("short read")
             yield [(batch,)]
 

@@ -52,7 +52,7 @@ def clicks(out: Path, rng: np.random.Generator, count: int) -> None:
 
 def sequences(out: Path, rng: np.random.Generator, count: int) -> None:
     lengths = rng.lognormal(np.log(120), 0.8, count).clip(1, 1024).astype(int)
-    rows = (example(tokens=rng.integers(1, 50000, length).tolist()) for length in lengths)
+    rows = (example(tokens=rng.integers(1, 50000, (n,)).tolist()) for n in lengths)
     write_records(out / "sequences", rows)
 
 
