@@ -9,6 +9,7 @@ from feedline_wire.errors import (
     NotFoundError,
     RunError,
     SpecError,
+    TooLargeError,
     TransportError,
 )
 from feedline_wire.leaves import Ragged, Sparse
@@ -24,5 +25,6 @@ __all__ = [
     "RunError",
     "Sparse",
     "SpecError",
+    "TooLargeError",
     "TransportError",
 ]

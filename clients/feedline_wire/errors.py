@@ -35,3 +35,20 @@ class NotFoundError(FeedlineError, LookupError):
 
 class TransportError(FeedlineError, ConnectionError):
     """The server could not be reached, or a stream stopped before its end."""
+
+
+class TooLargeError(SpecError):
+    """A request is past one of the server's stated limits."""
+
+
+def error_name(error: FeedlineError) -> str:
+    """The name under which an error travels: that of its nearest class in this module."""
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == __name__)
+
+
+def error_named(name: object, message: object) -> FeedlineError:
+    """The error that travelled under this name."""
+    kind = globals().get(str(name))
+    known = isinstance(kind, type) and issubclass(kind, FeedlineError)
+    error: FeedlineError = kind(message) if kind and known else FeedlineError(message)
+    return error

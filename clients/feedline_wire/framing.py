@@ -1,0 +1,18 @@
+"""The fixed bytes of a message: `[header, body]` as a msgpack array of two `bin 32` values."""
+
+import struct
+
+MEDIA_TYPE = "application/vnd.msgpack"
+ALIGNMENT = 64
+NUMERIC_KINDS = "biufcmM"
+
+HEADER_TAG, HEADER_LEAD = b"\x92\xc6", struct.Struct(">2sI")
+BODY_TAG, BODY_LEAD = b"\xc6", struct.Struct(">1sI")
+MOST_BYTES = 2**32 - 1
+
+# An element's index is always written in eight bytes. Messages of one layout then have one length
+# and differ only there and in their bodies, so many can be written or read as one NumPy array.
+BEFORE_INDEX = b"\x83\xa4type\xa7element\xa5index\xcf"
+AFTER_INDEX = b"\xa5value"
+INDEX_START = HEADER_LEAD.size + len(BEFORE_INDEX)
+INDEX_STOP = INDEX_START + 8
