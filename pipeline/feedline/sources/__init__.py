@@ -1,0 +1,21 @@
+"""Sources that read files, and the parsing of their records. Importing this registers them."""
+
+import importlib
+import pkgutil
+
+from feedline.sources import kernels
+from feedline.sources.csv.source import FromCsv
+from feedline.sources.list_files import ListFiles
+from feedline.sources.parse_example import ParseExample
+from feedline.sources.text import FromText
+from feedline.sources.tfrecord import FromTFRecord
+
+__all__ = ["FromCsv", "FromTFRecord", "FromText", "ListFiles", "ParseExample", "warm_up"]
+
+
+def warm_up() -> None:
+    """Loads Arrow and the kernels, so that no first batch waits for them. For a server's start."""
+    for name in ("pyarrow.compute", "pyarrow.csv"):
+        importlib.import_module(name)
+    for module in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
+        importlib.import_module(module.name)

@@ -1,0 +1,1 @@
+"""CSV: `rows` frames and splits, `header` names, `cells` converts and `schema` infers."""

@@ -1,0 +1,262 @@
+"""Inferring the columns and their types, and refusing tables that would be misread.
+
+A column's type follows from the union of its cells' traits, so neither the order of the files
+nor the places where they are cut can change it.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.graph.node import suggestion
+from feedline.graph.pace import BLOCK_BYTES
+from feedline.sources import lines
+from feedline.sources.csv import cells
+from feedline.sources.csv.cells import Style, read_cells
+from feedline.sources.csv.header import DELIMITERS, FIRST_ROWS, Form, Layout, usual_width
+from feedline.sources.csv.rows import split_rows
+from feedline.sources.reader import FileSource
+from feedline.sources.records import Records, join_records
+from feedline.sources.streams import Damaged, FileStream, Stream
+from feedline_wire import SpecError
+
+WHOLE_UP_TO = 32 << 20
+"""Files of this many stored bytes in all are inferred from in full; larger ones are sampled."""
+_MOST_DECODED = 256 << 20
+_SAMPLED_FILES, _SAMPLED_BYTES, _PLACES = 64, 16 << 20, 8
+_TOTAL = re.compile(rb'"?(grand )?(totals?|sum):?"?\s*', re.IGNORECASE)
+_TEXT = cells.WORD | cells.LEADING_ZERO
+
+
+@dataclass
+class Request:
+    """What the user asked for."""
+
+    form: Form
+    style: Style
+    columns: list[str] | None
+    types: Mapping[str, str]
+    defaults: Mapping[str, Any]
+
+
+class Survey:
+    """Reads the files of a source, or samples of them, and gives the dtype of each column."""
+
+    def __init__(self, source: FileSource, request: Request) -> None:
+        self._source, self._request = source, request
+        self._traits: dict[str, int] = {}
+        self._grouped: dict[str, str] = {}
+        """An example of a number with separators."""
+        self._layouts: dict[Layout, str] = {}
+        """With one file that has it."""
+        self._waiting: dict[Layout, list[Records]] = defaultdict(list)
+        self._waiting_bytes = 0
+        self._problem = "the files are empty, so their columns are unknown; give `names`"
+
+    def dtypes(self) -> dict[str, str]:
+        listing = self._source.listing
+        whole = sum(listing.sizes) <= WHOLE_UP_TO
+        files = list(range(len(listing)))
+        if len(files) > 1:
+            files.sort(key=lambda file: (-listing.sizes[file], listing.digests[file]))
+        if not whole:
+            files = files[:: -(-len(files) // _SAMPLED_FILES)]
+        budget = _MOST_DECODED
+        for file in files:
+            with self._source.open_file(file) as stream:
+                if budget > 0:
+                    self._read(file, stream, budget if whole else _SAMPLED_BYTES // len(files))
+                budget -= stream.offset if whole else 0
+        self._take_in()
+        return self._conclude()
+
+    def _read(self, file: int, stream: Stream, allowance: int) -> None:
+        path, size = self._source.listing.paths[file], self._source.listing.sizes[file]
+        try:
+            layout, _ = self._source.begin(stream)
+        except Damaged as error:  # beside readable files, this one fails when its turn comes
+            self._problem = f"{path}: {error}"
+            return
+        if not layout.names:
+            return
+        is_new = layout not in self._layouts
+        self._layouts.setdefault(layout, path)
+        last = Records.none()
+        for rows in self._samples(stream, layout, size, allowance):
+            if is_new and not last.size:
+                self._check_top(path, layout, rows.slice(0, FIRST_ROWS))
+            last = rows
+            self._waiting[layout].append(rows)
+            self._waiting_bytes += len(rows.data)
+            if self._waiting_bytes >= BLOCK_BYTES // 2:
+                self._take_in()
+        if stream.complete:
+            self._check_bottom(path, layout, last)
+
+    def _samples(self, stream: Stream, layout: Layout, size: int, most: int) -> Iterator[Records]:
+        """All rows if the allowance permits; else runs of rows from several places."""
+        spread = isinstance(stream, FileStream) and size > most
+        window, used = min(most // _PLACES, BLOCK_BYTES) if spread else BLOCK_BYTES, 0
+        while used < most and (cut := self._source.next_cut(stream, layout, min(window, most))):
+            rows = cut.records.without(list(cut.records.errors))
+            used += max(len(rows.data), 1)
+            if rows.size:
+                yield rows
+            # After a jump, only the absence of quotes shows that a line end is a row's end.
+            spread = spread and not layout.dialect.quotes_in(rows.data)
+            jump = (size - window) * (used // window) // (_PLACES - 1) - stream.offset
+            if spread and jump > 0 and stream.offset + jump < size:
+                stream.advance(jump)
+                ahead = stream.peek(2 * window)
+                ends = lines.line_ends(ahead, lone_cr=True)
+                if layout.dialect.quotes_in(ahead) or not len(ends):
+                    return
+                stream.advance(int(ends[0]))
+
+    def _undecided(self, layout: Layout) -> dict[str, int]:
+        """The fields whose cells can still change a type, by name."""
+        request = self._request
+        return {
+            name: field
+            for field, name in enumerate(layout.names)
+            if name not in request.types
+            and (request.columns is None or name in request.columns)
+            and not self._traits.get(name, 0) & cells.WORD
+        }
+
+    def _cells(self, rows: Records, layout: Layout) -> Iterator[tuple[str, Any]]:
+        if fields := self._undecided(layout):
+            columns, _ = split_rows(rows, layout.dialect, len(layout.names), list(fields.values()))
+            yield from zip(fields, columns, strict=True)
+
+    def _take_in(self) -> None:
+        for layout, parts in self._waiting.items():
+            for name, column in self._cells(join_records(parts), layout):
+                # Its first cells are enough to show that a column is text.
+                for piece in (column[:8], column) if name not in self._traits else (column,):
+                    traits = read_cells(piece, self._request.style).traits
+                    union = int(np.bitwise_or.reduce(traits))
+                    self._traits[name] = self._traits.get(name, 0) | union
+                    if union & cells.WORD:
+                        break
+                    if union & cells.GROUPED:
+                        example = piece[int(np.argmax(traits == cells.GROUPED))].as_py().decode()
+                        self._grouped.setdefault(name, example)
+        self._waiting.clear()
+        self._waiting_bytes = 0
+
+    def _check_top(self, path: str, layout: Layout, rows: Records) -> None:
+        """Refuses a title above the header, and a row of units below it."""
+        form, width = self._request.form, len(layout.names)
+        unsure = width == 1 and not form.dialect.delimiter and form.names is None
+        for delimiter in DELIMITERS if unsure else [layout.dialect.delimiter]:
+            usual = usual_width(rows, layout.dialect._replace(delimiter=delimiter))
+            if usual > width:
+                raise SpecError(
+                    f"{path}: most rows have {usual} fields separated by {delimiter.decode()!r}, "
+                    f"but the columns are {list(layout.names)!r:.80}; skip any lines above the "
+                    "header with `skip_rows`, or give the `delimiter` or `names`"
+                )
+        tops = []
+        for _, column in self._cells(rows, layout) if rows.size > 2 else ():
+            below = int(np.bitwise_or.reduce(read_cells(column[1:], self._request.style).traits))
+            if below & cells.NUMBER and not below & ~(cells.NUMBER | cells.GAP):
+                tops.append(int(read_cells(column[:1], self._request.style).traits[0]))
+        if tops.count(cells.WORD) >= 2 and set(tops) <= {cells.WORD, cells.EMPTY}:
+            raise SpecError(
+                f"{path}: the row below the header, {_shown(rows, 0)}, has words where the others "
+                "have numbers; if it holds units or names, pass it with `skip_rows` and `names`, "
+                "and if it is data, give those columns' `types`"
+            )
+
+    def _check_bottom(self, path: str, layout: Layout, rows: Records) -> None:
+        if rows.size < 3 or len(layout.names) < 2 or layout.names[0] in self._request.types:
+            return
+        before, label = (rows.item(row).split(layout.dialect.delimiter)[0] for row in (-2, -1))
+        if _TOTAL.fullmatch(label) and not _TOTAL.fullmatch(before):
+            raise SpecError(
+                f"{path}: the last row, {_shown(rows, -1)}, looks like totals; leave it out with "
+                f"comment={label.decode()!r}, or keep it with types={{{layout.names[0]!r}: 'str'}}"
+            )
+
+    def _conclude(self) -> dict[str, str]:
+        request = self._request
+        if not self._layouts:
+            raise SpecError(self._problem)
+        found: dict[str, None] = {}
+        for layout, path in self._layouts.items():
+            if problem := doubled_name(layout, request.columns):
+                raise SpecError(f"{path}: {problem}")
+            for field, name in enumerate(layout.names):
+                if name in layout.unnamed and name not in (request.columns or request.types):
+                    if not self._traits.get(name, 0) & ~cells.EMPTY:
+                        continue
+                    if field:  # a first column without a name is an index, as pandas writes it
+                        raise SpecError(
+                            f"{path}: column {field + 1} has values but no name; skip any lines "
+                            "above the header with `skip_rows`, or give `names` or `columns`"
+                        )
+                found[name] = None
+        names = check_names(request, list(found))
+        for layout, path in self._layouts.items():
+            if problem := absent_name(layout, names, request.defaults):
+                raise SpecError(f"{path}: {problem}")
+        return {name: request.types.get(name) or self._dtype(name) for name in names}
+
+    def _dtype(self, name: str) -> str:
+        traits, default = self._traits.get(name, 0), self._request.defaults.get(name)
+        values = traits & ~(cells.GAP | cells.UNREADABLE)
+        if traits & _TEXT or (traits & cells.BOOLEAN and values != cells.BOOLEAN):
+            return "str"
+        if traits & cells.GROUPED:
+            raise SpecError(
+                f"the column {name!r} has numbers such as {self._grouped[name]!r}; say what the "
+                f"separators mean with `decimal` or `thousands`, or give types={{{name!r}: 'str'}}"
+            )
+        if not values:
+            if default is not None:
+                return np.dtype(type(default)).name
+            return "str" if traits & (cells.MARKER | cells.UNREADABLE) else "float64"
+        if values == cells.BOOLEAN:
+            return "str" if traits & cells.GAP and default is None else "bool"
+        if traits & cells.REAL:
+            return "str" if traits & cells.INEXACT else "float64"
+        if traits & cells.HUGE:
+            return "str"
+        needs_float = isinstance(default, float) or (traits & cells.GAP and default is None)
+        return "float64" if needs_float and not traits & cells.INEXACT else "int64"
+
+
+def _shown(rows: Records, row: int) -> str:
+    return f"{rows.item(row).decode(errors='replace').strip()!r:.80}"
+
+
+def check_names(request: Request, known: list[str]) -> list[str]:
+    """The columns to give, once every name in the arguments has been found."""
+    for argument in ("columns", "types", "defaults"):
+        for name in set(getattr(request, argument) or ()).difference(known):
+            raise SpecError(f"`{argument}`: there is no column {name!r}; {suggestion(name, known)}")
+    return request.columns or known
+
+
+def doubled_name(layout: Layout, wanted: Any) -> str | None:
+    counts = Counter(name for name in layout.names if wanted is None or name in wanted)
+    for name in (name for name, count in counts.items() if count > 1):
+        return (
+            f"several columns are called {name!r}; skip any lines above the header with "
+            "`skip_rows`, or give `names` and header=True"
+        )
+    return None
+
+
+def absent_name(layout: Layout, wanted: Any, defaults: Mapping[str, Any]) -> str | None:
+    for name in sorted(set(wanted).difference(layout.names, defaults)):
+        return (
+            f"there is no column {name!r}; choose among the `columns` that all files have, "
+            "or give this one a value in `defaults`"
+        )
+    return None

@@ -1,0 +1,138 @@
+"""From serialized tf.Example records to a column for each feature. Importing this loads numba."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.elements.columns import Column, Dense, Strings, Varying
+from feedline.elements.segments import Indices, offsets_of
+from feedline.sources.features import DTYPES, Feature
+from feedline.sources.kernels import example as kernels
+from feedline.sources.records import NO_INDICES, binary_array, buffers_of, output_rows
+
+_NOT_AN_EXAMPLE = "the record is not a valid tf.Example"
+
+
+def _kind(feature: Feature) -> int:
+    return DTYPES.index(feature.dtype) + 1
+
+
+class ExampleParser:
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self._features = features
+        names = [feature.name.encode(errors="surrogatepass") for feature in features]
+        self._keys = np.frombuffer(b"".join(names), np.uint8)
+        self._table = table = np.zeros((len(features), kernels.PLACE + 1), np.int64)
+        table[:, kernels.KEY_SIZE] = [len(name) for name in names]
+        table[:, kernels.KEY_START] = offsets_of(table[:, kernels.KEY_SIZE])[:-1]
+        table[:, kernels.KIND] = [_kind(feature) for feature in features]
+        table[:, kernels.IS_SCALAR] = [feature.is_scalar_number for feature in features]
+        self._totals = {"int64": 0, "float32": 0, "list": 0}
+        self._outputs: list[tuple[str, int]] = []
+        """Which of the kernel's arrays has each feature, and where."""
+        for row, feature in zip(table, features, strict=True):
+            group = feature.dtype if feature.is_scalar_number else "list"
+            row[kernels.PLACE] = self._totals[group]
+            self._outputs.append((group, self._totals[group]))
+            self._totals[group] += 1
+        self._slots = np.full(16 << len(features).bit_length(), -1, np.int32)
+        kernels.fill_slots(self._keys, table, self._slots)
+
+    def parse(self, records: Any) -> tuple[dict[str, Column], dict[int, str]]:
+        """A row for every record of an Arrow array, and the errors of those whose row is void."""
+        data, offsets = buffers_of(records)
+        count, totals = len(records), self._totals
+        integers = output_rows(totals["int64"], count, np.int64)
+        floats = output_rows(totals["float32"], count, np.int32)
+        spans = np.empty((totals["list"], count, 2), np.int64)
+        surplus = np.zeros((len(self._features), count), np.int32)
+        malformed = np.empty(count, bool)
+        scratch = np.empty(2 * len(self._features) + 1, np.int64)
+        wanted = self._keys, self._table, self._slots
+        kernels.scan(data, offsets, *wanted, integers, floats, spans, surplus, malformed, scratch)
+
+        errors = dict.fromkeys(np.flatnonzero(malformed).tolist(), _NOT_AN_EXAMPLE)
+        scalars = {"int64": integers[:, :count], "float32": floats.view(np.float32)[:, :count]}
+        irregular = np.bitwise_or.reduce(surplus, axis=1).tolist()
+        columns: dict[str, Column] = {}
+        for row, (feature, (group, place)) in enumerate(
+            zip(self._features, self._outputs, strict=True)
+        ):
+            if group == "list":
+                columns[feature.name] = _lists(feature, data, spans[place], errors)
+                continue
+            values = scalars[group][place]
+            if irregular[row]:
+                counts = surplus[row].astype(np.int64) + 1
+                _note_errors(feature, counts, errors)
+                if feature.default is not None:
+                    values[counts == kernels.MISSING] = feature.default[0]
+            shaped = values.reshape(count, *[1] * len(feature.shape)) if feature.shape else values
+            columns[feature.name] = Dense(shaped)
+        return columns, errors
+
+
+def _lists(feature: Feature, data: Any, spans: Indices, errors: dict[int, str]) -> Column:
+    """The column of a feature that is anything but one number. Bad records get empty rows."""
+    kind, size = _kind(feature), feature.size
+    counts = np.empty(len(spans), np.int64)
+    kernels.read_lists(data, spans, kind, np.zeros(len(spans) + 1, np.int64), NO_INDICES, counts)
+    lengths = np.maximum(counts, 0) if size is None else np.where(counts == size, size, 0)
+    offsets = offsets_of(lengths)
+    raw = np.empty(offsets[-1] * (2 if feature.dtype == "bytes" else 1), np.int64)
+    kernels.read_lists(data, spans, kind, offsets, raw, counts)
+    _note_errors(feature, counts, errors)
+
+    values: NDArray[Any] = raw
+    if feature.dtype == "float32":
+        values = raw.astype(np.uint32).view(np.float32)
+    elif feature.dtype == "bytes" and len(raw):
+        strings = Strings(binary_array(data, raw).take(np.arange(0, len(raw), 2)))
+        if feature.shape == () and len(strings) == len(spans):
+            return strings
+        values = strings.as_dense().array
+    elif feature.dtype == "bytes":
+        values = np.empty(0, object)
+    if size is None:
+        return Varying(values, lengths[:, None], offsets)
+    shape = [dimension or 0 for dimension in feature.shape]
+    present = counts == size
+    if len(values) == size * len(spans):
+        return Dense(values.reshape(len(spans), *shape))
+    if feature.default is None:
+        return (
+            Varying(values, np.outer(lengths > 0, shape), offsets)
+            if shape
+            else _gapped(values, present)
+        )
+    filled = np.tile(feature.default, (len(spans), 1))
+    filled[lengths > 0] = values.reshape(-1, size)
+    return Dense(filled.reshape(len(spans), *shape))
+
+
+def _gapped(values: NDArray[Any], present: NDArray[np.bool_]) -> Dense:
+    strings = np.full(len(present), b"", object)
+    strings[present] = values
+    return Dense(strings)
+
+
+def _note_errors(feature: Feature, counts: Indices, errors: dict[int, str]) -> None:
+    bad = counts < 0 if feature.size is None else counts != feature.size
+    if feature.size is None or feature.default is not None:
+        bad &= counts != kernels.MISSING
+    for record in np.flatnonzero(bad).tolist():
+        count = int(counts[record])
+        if count == kernels.MISSING:
+            cause = "is missing; give it a `default`, or the shape [None]"
+        elif count == kernels.MALFORMED:
+            cause = "is malformed"
+        elif count < 0:
+            found = DTYPES[kernels.OTHER_KIND - count - 1]
+            cause = f"holds {found}, but its `dtype` is {feature.dtype}"
+        else:
+            cause = (
+                f"has {count} values, but its `shape` takes {feature.size}; [None] takes any number"
+            )
+        errors.setdefault(record, f"the feature {feature.name!r} {cause}")

@@ -1,0 +1,156 @@
+"""How kernels are compiled, and the machine operations that numba lacks.
+
+A kernel has one signature, runs without the GIL and allocates nothing: its caller passes the
+output arrays. Every read goes through `byte` or `word`, so NUMBA_BOUNDSCHECK=1 checks them all.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INT, BOOL = types.int64, types.boolean
+_I64 = ir.IntType(64)
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
+
+
+def reads(dtype: Any, rank: int = 1) -> Any:
+    """The type of an input array. Writable arrays pass as it too."""
+    return types.Array(numba.from_dtype(np.dtype(dtype)), rank, "C", readonly=True)
+
+
+def writes(dtype: Any, rank: int = 1) -> Any:
+    return types.Array(numba.from_dtype(np.dtype(dtype)), rank, "C")
+
+
+BYTES, INTS = reads(np.uint8), reads(np.int64)
+
+
+def kernel(*parameters: Any) -> Callable[[F], F]:
+    """Compiles a function that Python calls."""
+
+    def compiled(function: F) -> F:
+        try:
+            dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+        except RuntimeError:  # neither the package's folder nor the user's cache is writable
+            dispatcher = numba.njit(**_OPTIONS)(function)
+        dispatcher.compile(parameters)
+        dispatcher.disable_compile()
+        return cast(F, dispatcher)
+
+    return compiled
+
+
+def helper(function: F) -> F:
+    """Compiles a function that only kernels call."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """A helper whose code is put where it is called."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    return cast(F, numba.njit(forceinline=True, **options)(function))
+
+
+def operation(definition: Callable[..., Any]) -> Callable[..., int]:
+    """A function that is written in LLVM's instructions."""
+    return cast(Callable[..., int], intrinsic(definition))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [at]), _I64.as_pointer())
+
+
+@operation
+def _load_word(_: Any, data: Any, at: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, data, *values), align=1)
+
+    return INT(data, INT), build
+
+
+@operation
+def _store_word(_: Any, data: Any, at: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, data, *values[:2]), align=1)
+        return values[2]
+
+    return INT(data, INT, INT), build
+
+
+@operation
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return INT(INT), build
+
+
+@operation
+def count_bits(_: Any, bits: Any) -> Any:
+    return INT(INT), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@operation
+def shift_right(_: Any, bits: Any, count: Any) -> Any:
+    """Fills with zeros, where `>>` would repeat the sign."""
+    return INT(INT, INT), lambda context, builder, signature, values: builder.lshr(*values)
+
+
+@operation
+def times(_: Any, a: Any, b: Any) -> Any:
+    """A product that may wrap around."""
+    return INT(INT, INT), lambda context, builder, signature, values: builder.mul(*values)
+
+
+@inlined
+def index(at: int) -> Any:
+    """Unsigned, which spares the test for an index that counts from the end."""
+    return np.uint64(at)
+
+
+@inlined
+def byte(data: Any, at: int) -> Any:
+    return np.int64(data[index(at)])
+
+
+@helper
+def _last_bytes(data: Any, at: int) -> int:
+    value = 0
+    for step in range(len(data) - at):
+        value |= byte(data, at + step) << (8 * step)
+    return value
+
+
+@inlined
+def word(data: Any, at: int) -> int:
+    """Eight bytes as a little-endian integer. Those past the array's end are zero."""
+    return _load_word(data, at) if at + 8 <= len(data) else _last_bytes(data, at)
+
+
+@inlined
+def put_word(data: Any, at: int, value: int) -> None:
+    if at + 8 <= len(data):
+        _store_word(data, at, value)
+
+
+@inlined
+def low_bytes(value: int, count: int) -> int:
+    """The first `count` bytes of a word, for a count of at least 1."""
+    return value & shift_right(-1, 64 - 8 * min(count, 8))
+
+
+HIGH_BITS = 0x8080808080808080 - 2**64
+
+
+@inlined
+def flags_of(high_bits: int) -> int:
+    """The top bit of each of eight bytes, gathered into one byte."""
+    return shift_right(times(high_bits & HIGH_BITS, 0x0002040810204081), 56)

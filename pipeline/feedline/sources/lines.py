@@ -1,0 +1,109 @@
+"""What the text formats share: encodings, line ends and the limit on a line."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.elements.segments import Indices
+from feedline.graph.arguments import argument, as_text, expected
+from feedline.sources.reader import Cut
+from feedline.sources.records import NO_INDICES, Records, as_bytes
+from feedline.sources.streams import Damaged, DecodedStream, Stream, take
+
+LINE_LIMIT = 32 << 20
+"""The most bytes in a line or a CSV row, with its line end."""
+TOO_LONG = f"the line is longer than the limit of {LINE_LIMIT >> 20} MiB"
+NOT_UTF8 = "is not valid text; give the file's `encoding`, such as 'cp1252' or 'utf-16'"
+LF, CR = b"\n\r"
+
+_STEP_BYTES = 1 << 16
+
+
+def encoding_argument() -> Any:
+    def convert(value: Any) -> str:
+        try:
+            b"\0\0\0\0".decode(as_text(value), "surrogateescape")
+        except (LookupError, ValueError):
+            raise expected("a text encoding, such as 'cp1252' or 'utf-16'", value) from None
+        return str(value)
+
+    return argument(convert, {"type": "string"}, default="utf-8")
+
+
+def as_utf8(stream: Stream, encoding: str) -> Stream:
+    """The text in UTF-8, after any byte-order mark. Undecodable bytes stay invalid."""
+
+    def pieces(source: Stream) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        while True:
+            data = take(source, _STEP_BYTES)
+            try:
+                yield decoder.decode(data, source.complete).encode("utf-8", "surrogatepass")
+            except UnicodeError as error:
+                raise Damaged(f"the file does not fit its `encoding`: {error}") from None
+            if source.ended and source.damage:
+                raise Damaged(source.damage)
+            if source.ended:
+                return
+
+    if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+        stream = DecodedStream(pieces(stream))
+    if stream.peek(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+        stream.advance(len(codecs.BOM_UTF8))
+    return stream
+
+
+def line_ends(data: bytes, lone_cr: bool) -> Indices:
+    """The offset after each line end. A CR at the very end may yet be followed by LF."""
+    array = as_bytes(data)
+    ends = array == LF
+    if lone_cr and CR in data:
+        ends[:-1] |= (array[:-1] == CR) & ~ends[1:]
+    return np.flatnonzero(ends) + 1
+
+
+def peek_lines(stream: Stream, size: int) -> bytes:
+    """The next bytes, with a line end added to a last line that has none."""
+    data = stream.peek(min(size, LINE_LIMIT + 1))
+    return data + b"\n" if stream.complete and data and data[-1] != LF else data
+
+
+def cut_at(stream: Stream, data: bytes, ends: Indices, lone_cr: bool) -> Cut:
+    """Consumes the lines of `peek_lines` that stop at `ends`. They keep their line ends."""
+    if len(data) > LINE_LIMIT:
+        ends = ends[ends <= LINE_LIMIT]
+        if not len(ends):
+            _pass_line(stream, lone_cr)
+            return Cut(Records.failed(TOO_LONG), 1)
+    if not len(ends):
+        return Cut(Records(data, NO_INDICES, NO_INDICES, NO_INDICES, {}), 0)
+    stream.advance(int(ends[-1]))
+    starts = np.concatenate([[0], ends[:-1]])
+    return Cut(Records(data, starts, ends, np.arange(len(ends)), {}), len(ends))
+
+
+def _pass_line(stream: Stream, lone_cr: bool) -> None:
+    while data := stream.peek(_STEP_BYTES):
+        if len(ends := line_ends(data, lone_cr)):
+            stream.advance(int(ends[0]))
+            return
+        stream.advance(max(len(data) - 1, 1))
+
+
+def as_strings(binary: Any) -> tuple[Any, list[int]]:
+    """An Arrow binary array as text, and the items that are not UTF-8, which become empty."""
+    import pyarrow as pa
+
+    try:
+        return binary.cast(pa.large_string()), []
+    except pa.ArrowInvalid:
+        items, invalid = binary.to_pylist(), []
+    for index, item in enumerate(items):
+        try:
+            item.decode()
+        except UnicodeDecodeError:
+            items[index] = b""
+            invalid.append(index)
+    return pa.array(items, pa.large_string()), invalid

@@ -1,0 +1,225 @@
+"""The reader under every file source.
+
+One thread walks the files and cuts their bytes at record boundaries; workers decode the chunks.
+A format supplies `begin`, `cut` and `decode`. A cursor is (place in the order of the files, byte
+offset in that file's contents, position there).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from feedline import keys
+from feedline.elements.block import Block, Cursor, Origins
+from feedline.elements.tree import Tree
+from feedline.expr.outcome import Outcome
+from feedline.graph.arguments import Workers, choice, count_or_auto, derived, flag, integer
+from feedline.graph.context import Context
+from feedline.graph.node import Node
+from feedline.graph.pace import BLOCK_BYTES
+from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
+from feedline.sources.listing import Listing, files_argument
+from feedline.sources.records import Records, join_records
+from feedline.sources.streams import Damaged, FileStream, Stream
+from feedline_wire import DataError
+
+_GROWTH = 8
+_MOST_JOINED = 256  # small files in one chunk
+
+
+class Cut(NamedTuple):
+    records: Records
+    """With positions from 0."""
+    passed: int
+    """How many units the stream advanced by."""
+
+
+class Chunk(NamedTuple):
+    records: Records
+    """With the codes of `Origins` as positions."""
+    layout: Any
+    cursor: Cursor
+
+
+class ListedSource(Node):
+    """A source over files that are listed once, when it is built."""
+
+    files: str | list[str] = files_argument()
+    listing: Listing = derived()
+
+    @classmethod
+    def spec_without_files(cls, arguments: Mapping[str, Any]) -> Tree | None:
+        """The element spec for these arguments whatever `files` is; None if the files decide it.
+
+        It types a function that builds this source from a path known only at run time.
+        """
+        return None
+
+    def prepare(self) -> Tree:
+        if self.listing is None or self.listing.files != self.files:
+            self.settle(listing=Listing(self.files))
+        return self.spec_without_files(self.arguments())
+
+    def data_identity(self) -> Any:
+        return self.listing.identity
+
+
+class FileSource(ListedSource):
+    """A source whose files are sequences of records."""
+
+    unit: ClassVar[str]
+    """What positions in a file count, from 1."""
+
+    compression: str = choice(*COMPRESSIONS, default="auto")
+    shuffle_files: bool = flag(default=False)
+    seed: int | None = integer(default=None)
+    num_parallel_reads: Workers = count_or_auto()
+
+    @classmethod
+    def declared(cls) -> dict[str, Any]:  # type: ignore[override]
+        """A format's own arguments come right after `files`."""
+        shared = ("compression", "shuffle_files", "seed", "num_parallel_reads", "name")
+        return dict(sorted(super().declared().items(), key=lambda item: item[0] in shared))
+
+    # What a format owes
+
+    def begin(self, stream: Stream) -> tuple[Any, int]:
+        """Consumes a file's header. Gives the layout of its records and the units passed.
+
+        Records of equal layouts may be decoded together. `Damaged` fails the whole file.
+        """
+        return None, 0
+
+    def cut(self, stream: Stream, layout: Any, size: int) -> Cut:
+        """Consumes the whole records within the next `size` bytes.
+
+        If there are none, it is called again with a larger size, until the stream has ended.
+        """
+        raise NotImplementedError
+
+    def decode(self, records: Records, layout: Any) -> Outcome:
+        """The columns of some records, none known to be bad. It runs on several threads."""
+        raise NotImplementedError
+
+    def contents(self, stored: Stream) -> Stream:
+        """The stream that `begin` and `cut` read."""
+        automatic = self.compression == "auto"
+        return decompressed(
+            stored, recognise(stored.peek(HEAD_BYTES)) if automatic else self.compression
+        )
+
+    # The reader
+
+    @property
+    def is_random(self) -> bool:
+        return self.shuffle_files
+
+    @contextmanager
+    def open_file(self, index: int) -> Iterator[Stream]:
+        with closing(FileStream(self.listing, index)) as stored:
+            yield self.contents(stored)
+
+    def next_cut(self, stream: Stream, layout: Any, size: int) -> Cut | None:
+        """About `size` bytes of records, or one that is larger. None at the end of the file."""
+        offset = stream.offset
+        while not stream.abandoned:
+            cut = self.cut(stream, layout, size)
+            if stream.offset > offset or cut.records.size:
+                return cut
+            if stream.ended:
+                stream.abandoned = True
+                return Cut(Records.failed(stream.damage), 0) if stream.damage else None
+            size *= 2
+        return None
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        chunks = self._joined(ctx, self._chunks(ctx, state))
+        return ctx.parallel(self, self._block, chunks, self.num_parallel_reads)
+
+    def _chunks(self, ctx: Context, state: Any) -> Iterator[Chunk]:
+        order: Sequence[int] = range(len(self.listing))
+        if self.shuffle_files:
+            permutation = keys.Permutation(ctx.key(self, self.seed), len(order))
+            order = permutation.at(np.arange(len(order))).tolist()
+        pace = ctx.pace(self)
+        size = HEAD_BYTES if pace.rows == 1 else BLOCK_BYTES
+        first, offset, position = state or (0, 0, 0)
+        for place in range(first, len(order)):
+            file = order[place]
+            with self.open_file(file) as stream:
+                try:
+                    layout, passed = self.begin(stream)
+                except Damaged as error:
+                    whole = self._placed(Records.failed(str(error)), file, 1)
+                    yield Chunk(whole, None, Cursor((place, 0, 0)))
+                    continue
+                if place == first and offset:
+                    stream.advance(max(offset - stream.offset, 0))
+                else:
+                    position = passed + 1
+                while True:
+                    ctx.check_cancelled()
+                    start = (place, stream.offset, position)
+                    if (cut := self.next_cut(stream, layout, size)) is None:
+                        break
+                    records = self._placed(cut.records, file, position)
+                    pace.record(max(records.size, 1), len(records.data))
+                    for skip in range(0, records.size, pace.limit):
+                        piece = records.slice(skip, skip + pace.limit)
+                        yield Chunk(piece, layout, Cursor(start, skip))
+                    position += cut.passed
+                    size = min(size * _GROWTH, BLOCK_BYTES)
+
+    def _placed(self, records: Records, file: int, position: int) -> Records:
+        origins = Origins.of(self.listing.paths, self.unit, file, records.positions + position)
+        return records._replace(positions=origins.codes)
+
+    def _joined(self, ctx: Context, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """The chunks, with runs of small ones made into one: decoding has a cost for each."""
+        pace = ctx.pace(self)
+        held: list[Chunk] = []
+        rows = nbytes = 0
+        most = 1 if pace.rows == 1 else _MOST_JOINED
+
+        def release() -> Iterator[Chunk]:
+            nonlocal rows, nbytes, most
+            if held:
+                joined = held[0]._replace(records=join_records([c.records for c in held]))
+                rows, nbytes, most = 0, 0, min(most * _GROWTH, _MOST_JOINED)
+                held.clear()
+                yield joined
+
+        try:
+            for chunk in chunks:
+                size, small = chunk.records.size, len(chunk.records.data) < BLOCK_BYTES // 4
+                if held and not (
+                    small and chunk.layout == held[0].layout and rows + size <= pace.limit
+                ):
+                    yield from release()
+                held.append(chunk)
+                rows, nbytes = rows + size, nbytes + len(chunk.records.data)
+                if len(held) >= most or rows >= pace.limit or nbytes >= BLOCK_BYTES // 4:
+                    yield from release()
+        except Exception:
+            yield from release()  # what came before a failed read still arrives
+            raise
+        yield from release()
+
+    def _block(self, chunk: Chunk) -> Block:
+        records = chunk.records
+        origins = Origins(self.listing.paths, self.unit, records.positions)
+        errors: dict[int, Any] = dict(records.errors)
+        sound = records.without(list(errors))
+        columns, late = self.decode(sound, chunk.layout) if sound.size else (None, {})
+        if not errors and not late:
+            return Block(columns, records.size, {}, origins, chunk.cursor)
+        slots = np.delete(np.arange(records.size), list(errors))
+        errors.update((int(slots[row]), cause) for row, cause in late.items())
+        failures = {
+            slot: DataError(f"{self.label} failed on {origins.describe(slot)}: {errors[slot]}")
+            for slot in sorted(errors)
+        }
+        kept = origins.with_codes(np.delete(records.positions, list(errors)))
+        return Block(columns, records.size - len(errors), failures, kept, chunk.cursor)

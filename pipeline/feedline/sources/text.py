@@ -1,0 +1,51 @@
+"""`from_text`: one `str` for each line."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.elements.columns import Strings
+from feedline.elements.spec import ArraySpec
+from feedline.elements.tree import Tree
+from feedline.expr.outcome import Outcome
+from feedline.sources import lines
+from feedline.sources.compression import HEAD_BYTES
+from feedline.sources.reader import Cut, FileSource
+from feedline.sources.records import Records, as_bytes
+from feedline.sources.streams import Stream
+
+
+class FromText(FileSource, op="from_text"):
+    """The lines of text files, without their line ends."""
+
+    unit = "line"
+
+    encoding: str = lines.encoding_argument()
+
+    @classmethod
+    def spec_without_files(cls, arguments: Mapping[str, Any]) -> Tree:
+        return ArraySpec(str)
+
+    def contents(self, stored: Stream) -> Stream:
+        return lines.as_utf8(super().contents(stored), self.encoding)
+
+    def begin(self, stream: Stream) -> tuple[bool, int]:
+        # Where LF ends the lines, a CR on its own is part of one.
+        head = stream.peek(HEAD_BYTES)
+        return lines.CR in head and lines.LF not in head, 0
+
+    def cut(self, stream: Stream, layout: bool, size: int) -> Cut:
+        data = lines.peek_lines(stream, size)
+        return lines.cut_at(stream, data, lines.line_ends(data, layout), layout)
+
+    def decode(self, records: Records, layout: bool) -> Outcome:
+        data, stops = as_bytes(records.data), records.stops - 1
+        if lines.CR in records.data:
+            stops -= (
+                (data[stops] == lines.LF) & (data[stops - 1] == lines.CR) & (stops > records.starts)
+            )
+        strings, invalid = lines.as_strings(records._replace(stops=stops).as_binary())
+        if invalid:
+            strings = strings.take(np.delete(np.arange(records.size), invalid))
+        return Outcome(Strings(strings), dict.fromkeys(invalid, f"the line {lines.NOT_UTF8}"))
