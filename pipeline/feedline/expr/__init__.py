@@ -1,0 +1,1 @@
+"""Functions as data: typed expressions, read from lambda text or traced from a callable."""

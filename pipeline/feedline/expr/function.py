@@ -1,0 +1,186 @@
+"""A function of one element, which runs on whole blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
+from operator import getitem, itemgetter
+from typing import Any
+
+import numpy as np
+
+from feedline.elements.columns import Column, Dense, concat_columns
+from feedline.elements.tree import Tree, leaves, map_tree
+from feedline.expr import limits
+from feedline.expr.blockwise import BlockProgram
+from feedline.expr.expression import KEY, Call, Expr, Region
+from feedline.expr.outcome import Outcome
+from feedline.expr.printer import Printer
+from feedline.expr.rowwise import RowProgram
+from feedline.expr.typing import element_spec, fixed_bytes, type_of
+from feedline.keys import Bits
+
+
+class Function:
+    """Immutable and thread-safe. `parse` and `trace` make one."""
+
+    def __init__(self, parameters: tuple[Tree, ...], region: Region) -> None:
+        self.parameters = parameters
+        """A tree of `Parameter`s for each argument."""
+        self.region = region
+        self.spec: Tree = map_tree(lambda leaf: element_spec(type_of(leaf)), region.outputs)
+        self.is_random = KEY in region.captured
+        self.can_fail = region.can_fail
+        self._inputs = [expr for expr in region.captured if expr is not KEY]
+        self._getters = _getters(parameters, self._inputs)
+        self._inputs += [KEY] * self.is_random
+        self._widest = max((fixed_bytes(expr.spec) for expr in region.walk()), default=0)
+
+    @property
+    def parameter_specs(self) -> tuple[Tree, ...]:
+        return map_tree(type_of, self.parameters)  # type: ignore[no-any-return]
+
+    @property
+    def used(self) -> tuple[Tree, ...]:
+        """For each leaf of the arguments, whether the function reads it."""
+        return map_tree(set(self._inputs).__contains__, self.parameters)  # type: ignore[no-any-return]
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it returns exactly its element."""
+        # One argument that is a tuple can only have come from a tuple of one.
+        single = len(self.parameters) == 1 and type(self.parameters[0]) is not tuple
+        element = self.parameters[0] if single else self.parameters
+        return not self.region.statements and _same(self.region.outputs, element)
+
+    @property
+    def is_always_true(self) -> bool:
+        return not self.region.statements and self.region.outputs is np.True_
+
+    def evaluate(self, arguments: tuple[Tree, ...], rows: int, keys: Bits | None = None) -> Outcome:
+        """The results for a block of at least one row. A random function needs a key a row.
+
+        Raises `BlockTooLarge` rather than return more than 2 GiB for several rows.
+        """
+        columns = [get(arguments) for get in self._getters]
+        if self.is_random:
+            assert keys is not None
+            columns.append(Dense(keys))
+        with np.errstate(all="ignore"):
+            if rows * self._widest <= limits.STEP_BYTES or rows == 1:
+                try:
+                    return self._run(columns, rows)
+                except limits.BlockTooLarge:
+                    pass
+            return self._in_pieces(columns, rows)
+
+    def _run(self, columns: Sequence[Column], rows: int) -> Outcome:
+        results, errors = self._block_program(columns, rows)
+        if len(errors) < rows and self.region.statements:
+            results = map_tree(_settled, results)
+        return Outcome(results, dict(sorted(errors.items())) if errors else errors)
+
+    def _in_pieces(self, columns: Sequence[Column], rows: int) -> Outcome:
+        size = max(1, min(rows // 2, limits.STEP_BYTES // max(self._widest, 1)))
+        results, errors, start, nbytes = [], {}, 0, 0
+        while start < rows:
+            stop = min(start + size, rows)
+            try:
+                piece, failed = self._run([c.slice(start, stop) for c in columns], stop - start)
+            except limits.BlockTooLarge:
+                if size == 1:
+                    raise
+                size //= 2
+                continue
+            errors.update({start + row: error for row, error in failed.items()})
+            if len(failed) < stop - start:
+                results.append(piece)
+                nbytes += sum(column.nbytes for column in leaves(piece))
+            if nbytes > limits.RESULT_BYTES:
+                raise limits.BlockTooLarge(f"the results for {rows} elements take over 2 GiB")
+            start = stop
+        return Outcome(map_tree(concat_columns, *results) if results else None, errors)
+
+    @cached_property
+    def _block_program(self) -> BlockProgram:
+        return BlockProgram(self.region, self._inputs)
+
+    @cached_property
+    def call(self) -> Callable[..., Tree]:
+        """`call(arguments, key=None)` gives the result for one element, or raises.
+
+        Silence NumPy's warnings around it with `np.errstate`.
+        """
+        if not self.is_random and all(isinstance(p, Expr) for p in self.parameters):
+            flat = RowProgram(self.region, self.parameters)
+            direct, spare = flat.run, flat.blanks
+            if spare:
+                return lambda arguments, key=None: direct([*arguments, *spare])
+            return lambda arguments, key=None: direct(arguments)
+        program = RowProgram(self.region, self._inputs)
+        run, blanks, getters, random = program.run, program.blanks, self._getters, self.is_random
+
+        def call(arguments: tuple[Tree, ...], key: int | None = None) -> Tree:
+            values = [get(arguments) for get in getters]
+            if random:
+                values.append(key)
+            return run(values + blanks)
+
+        return call
+
+    @cached_property
+    def text(self) -> str:
+        """Canonical lambda text, with large constants abbreviated."""
+        return Printer(abbreviate=True).function(self.parameters, self.region)
+
+    def to_spec(self) -> str | dict[str, Any]:
+        """Lambda text, or that and the large arrays that it names."""
+        printer = Printer()
+        text = printer.function(self.parameters, self.region)
+        return {"lambda": text, "constants": printer.constants} if printer.constants else text
+
+    def __repr__(self) -> str:
+        return f"<{self.text}>"
+
+
+def number_sites(region: Region) -> None:
+    """Numbers the random calls in canonical order, so text and callable draw the same bits."""
+    calls = (expr for expr in region.walk() if isinstance(expr, Call) and expr.primitive.random)
+    for site, call in enumerate(calls):
+        call.site = site
+
+
+def _getters(parameters: Tree, wanted: Sequence[Expr]) -> list[Callable[[Any], Any]]:
+    found: dict[Expr, Callable[[Any], Any]] = {}
+
+    def visit(tree: Tree, path: tuple[Any, ...]) -> None:
+        if isinstance(tree, Expr):
+            found[tree] = _getter(path)
+        else:
+            for key, child in tree.items() if type(tree) is dict else enumerate(tree):
+                visit(child, (*path, key))
+
+    visit(parameters, ())
+    return [found[expr] for expr in wanted]
+
+
+def _getter(path: tuple[Any, ...]) -> Callable[[Any], Any]:
+    if len(path) == 1:
+        return itemgetter(path[0])
+    if len(path) == 2:
+        outer, inner = path
+        return lambda tree: tree[outer][inner]
+    return lambda tree: reduce(getitem, path, tree)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if type(a) is dict and type(b) is dict:
+        return list(a) == list(b) and all(map(_same, a.values(), b.values()))
+    if type(a) is tuple and type(b) is tuple:
+        return len(a) == len(b) and all(map(_same, a, b))
+    return a is b
+
+
+def _settled(column: Column) -> Column:
+    """A column of one of the plain kinds: primitives pass each other subclasses."""
+    return Dense(column.array) if isinstance(column, Dense) else column
