@@ -3,6 +3,8 @@
 The mixing is SplitMix64's, written out so that no NumPy upgrade can change a stream.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -39,7 +41,7 @@ def bits(key: int | Bits, positions: Positions | Bits) -> Bits:
 
 def unit(random_bits: Bits) -> NDArray[np.float64]:
     """Floats in [0, 1)."""
-    return (random_bits >> np.uint64(11)).view(np.int64) * 2.0**-53
+    return np.multiply((random_bits >> np.uint64(11)).view(np.int64), 2.0**-53, dtype=np.float64)
 
 
 def below(random_bits: Bits, bound: int) -> Positions:
@@ -78,3 +80,6 @@ class Permutation:
             high, low = low, high ^ noise.view(np.int64)
             low_width, high_width = high_width, low_width
         return (high << low_width) | low
+
+
+permutation = lru_cache(maxsize=8)(Permutation)

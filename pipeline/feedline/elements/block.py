@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.elements.columns import column_of, concat_columns
+from feedline.elements.columns import Column, column_of, concat_columns
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline_wire import DataError
@@ -52,7 +52,7 @@ class Origins:
         return f"{self.files[file]}, {self.unit} {position}"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Block:
     """A run of slots, each an element (a row) or a failure. Never changed once passed on.
 
@@ -90,6 +90,11 @@ class Block:
         """This block, marked as what its node gives when run from `state`, after `skip` slots."""
         return Block(self.columns, self.rows, self.failures, self.origins, Cursor(state, skip))
 
+    @property
+    def state(self) -> Any:
+        """The state that it was last marked `at`."""
+        return self.cursor and self.cursor.state
+
     def unmarked(self) -> Block:
         """This block, to be resumed by replay from its node's last marked block."""
         return Block(self.columns, self.rows, self.failures, self.origins)
@@ -119,6 +124,11 @@ class Block:
             columns, last - first, failures, origins, self.cursor and self.cursor.after(start)
         )
 
+    def cut_at(self, *slots: int) -> list[Block]:
+        """The block in pieces that start at those of the slots that lie inside it."""
+        edges = sorted({0, len(self), *(slot for slot in slots if 0 < slot < len(self))})
+        return [self.slice(start, stop) for start, stop in pairwise(edges)]
+
     def take(self, slots: Indices) -> Block:
         """These slots, in this order."""
         rows, failures = slots, {}
@@ -137,6 +147,14 @@ class Block:
         if not self.failures:
             return self.take(rows)
         return self.take(np.sort(np.concatenate([self.row_slots()[rows], list(self.failures)])))
+
+    def every(self, step: int, first: int) -> Block:
+        """Every `step`-th row from row `first` on, and every failure."""
+        if step == 1 and first == 0:
+            return self
+        if not self.failures and first < self.rows <= first + step:
+            return self.slice(first, first + 1)
+        return self.keep(np.arange(min(first, self.rows), self.rows, min(step, self.rows + 1)))
 
     def good(self) -> Block:
         """The rows without the failures."""
@@ -170,6 +188,13 @@ class Block:
             columns, self.rows - len(errors), dict(sorted(failures.items())), origins, self.cursor
         )
 
+    def without(self, errors: Mapping[int, BaseException | str], step: str) -> Block:
+        """The same slots, with these rows turned into failures of a step."""
+        if not errors:
+            return self
+        others = self.good().take(np.delete(np.arange(self.rows), list(errors)))
+        return self.mapped(others.columns, errors, step)
+
     def failure(self, row: int, step: str, cause: BaseException | str) -> DataError:
         """The error of a step that failed on this row."""
         where = f" on {self.origins.describe(row)}" if self.origins else ""
@@ -191,7 +216,8 @@ def elements_of(columns: Tree, rows: int) -> Iterator[Tree]:
     if not rows:
         return iter(())
     if type(columns) not in (dict, tuple):
-        return iter(columns.rows())
+        column: Column = columns
+        return iter(column.rows())
     if not columns:
         return (type(columns)() for _ in range(rows))
     if type(columns) is tuple:

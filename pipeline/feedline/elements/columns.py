@@ -281,7 +281,7 @@ def map_leaf_arrays(fn: Callable[[NDArray[Any]], NDArray[Any]], leaf: Any) -> An
 
 
 def column_of(rows: Sequence[Any]) -> Column:
-    """The most compact column for these leaves, of which there is at least one, all of one dtype."""
+    """The most compact column for one or more leaves of one dtype."""
     if dense := _stacked(rows):
         return dense
     small = sum(getattr(row, "size", 0) for row in rows) <= _JOINED_UP_TO * len(rows)

@@ -1,7 +1,7 @@
 """From what users write to elements, and from elements to their specs."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ class Nested:
     """A dataset as a leaf. Graph nodes derive from this."""
 
     spec: Tree
+    as_dataset: ClassVar[Callable[[Any], Any]]
+    """Wraps a node as the `Dataset` that users know. The API supplies it."""
 
 
 def as_element(value: Any) -> Tree:
@@ -118,7 +120,8 @@ def as_array(value: Any) -> NDArray[Any]:
         ) from None
     if array.dtype.kind not in "biufcmM":
         raise SpecError(
-            f"{value!r:.80} is not an array: its items must be all numbers (within 64 bits), all str or all bytes"
+            f"{value!r:.80} is not an array: "
+            "its items must be all numbers (within 64 bits), all str or all bytes"
         )
     if array.dtype == np.float64 and array.ndim and (np.abs(array) >= 2**53).any():
         for item in np.asarray(value, object).flat:
@@ -130,7 +133,11 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def _first_item(value: Any) -> Any:
-    while isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1) and len(value):
+    while (
+        isinstance(value, list | tuple | np.ndarray)
+        and getattr(value, "shape", True)
+        and len(value)
+    ):
         value = value[0]
     return value
 

@@ -13,6 +13,7 @@ from feedline.graph.arguments import Workers
 from feedline.graph.node import Node
 from feedline.graph.pace import Pace
 from feedline.graph.scope import Scope
+from feedline_wire import DataError
 
 T = TypeVar("T")
 
@@ -22,6 +23,9 @@ class Holding:
 
     def resize(self, nbytes: int) -> None:
         """States the amount now kept. Past the budget, a `RunError` names the step."""
+
+    def keep_for(self, owner: object) -> None:
+        """The memory outlives the run, and counts until `owner` is gone."""
 
     def __enter__(self) -> Self:
         return self
@@ -72,18 +76,33 @@ class Context:
         """
         return map(work, tasks)
 
+    def prefetch(self, node: Node, blocks: Iterator[Block], elements: Workers) -> Iterator[Block]:
+        """The same blocks, perhaps made ahead of their use."""
+        return blocks
+
+    def in_pool(self, name: str, size: int) -> Self:
+        """The context whose `parallel` work runs on the private pool of this name."""
+        return self
+
     def check_cancelled(self) -> None:
         """Raises if the reader has left. For long loops that pass no block on."""
+
+    def dropped(self, node: Node, errors: Sequence[DataError]) -> None:
+        """Reports failures that the node passed over."""
 
     def hold(self, node: Node) -> Holding:
         return Holding()
 
     def pace(self, node: Node) -> Pace:
         """How many rows the node should put in a block. It lasts over repetitions."""
-        place = (node.op, node.step) if self._nesting else node
+        place = self._place(node)
         if place not in self._paces:
             self._paces[place] = Pace(self._max_block_rows)
         return self._paces[place]
+
+    def _place(self, node: Node) -> Any:
+        """What a node's records are kept under. Nested nodes come and go, so they share them."""
+        return (node.op, node.number, node.site, bool(self._nesting))
 
     def key(self, node: Node, seed: int | None = None, *, every_pass: bool = True) -> int:
         """The key of a random step. Steps that give the same `seed` get the same key.
@@ -97,9 +116,9 @@ class Context:
         """The context for one of several passes over an input."""
         return self._with(_pass=keys.derive(self._pass, index))
 
-    def first_pass(self) -> Self:
+    def first_pass(self, seed: int | None = None) -> Self:
         """The context for an input that must be the same in every epoch and repetition."""
-        return self._with(_pass=keys.derive(0))
+        return self._with(_pass=keys.derive(0), _seed=self._seed if seed is None else seed)
 
     def nested(self, node: Node, position: int) -> Self:
         """The context for the dataset that `node` got from its input's slot at `position`."""

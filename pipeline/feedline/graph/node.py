@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, Field, dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
@@ -13,14 +15,18 @@ from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.elements.values import Nested
-from feedline.graph.arguments import argument, derived, expected, text
-from feedline_wire import AccessError, SpecError
+from feedline.graph.arguments import argument, as_text, derived, expected, text
+from feedline_wire import AccessError, RunError, SpecError
 
 if TYPE_CHECKING:
     from feedline.graph.context import Context
 
 INFINITE = -1
 UNKNOWN = -2
+MOST_STEPS = 256
+"""In one chain. Each step costs a few frames of Python's stack."""
+
+_LAST = {"drop_remainder": 1, "max_wait": 2, "name": 3}  # wherever a base class declared them
 
 OPERATORS: dict[str, type[Node]] = {}
 """The node class of every `op` that a spec can name."""
@@ -43,8 +49,8 @@ class Node(_Frozen, Nested):
     op: ClassVar[str]
 
     name: str | None = text(default=None, changes_result=False)
-    step: int = derived(1)
-    """Its number in the pipeline as the user wrote it, from 1."""
+    number: int = derived(1)
+    """Its place in the pipeline as the user wrote it, from 1."""
     site: int = derived(0)
     """Tells apart the random steps of a pipeline. The planner sets it before any rewrite."""
 
@@ -108,6 +114,27 @@ class Node(_Frozen, Nested):
         """Whether the step itself asks for `ctx.key`."""
         return False
 
+    @property
+    def can_fail(self) -> bool:
+        """Whether the step itself can turn an element into a failure."""
+        return True
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it calls Python code that must see its elements in order."""
+        return False
+
+    @property
+    def keeps_slots(self) -> bool:
+        """Whether a failure in its input leaves every other element at the index it would have."""
+        return False
+
+    only_tunes: ClassVar[bool] = False
+    """It passes on its input as it is, so checkpoints hold with or without it."""
+    only_reorders: ClassVar[bool] = False
+    fixes_input: ClassVar[bool] = False
+    """Its input runs the same in every epoch, and wherever the step stands in a pipeline."""
+
     def data_identity(self) -> Any:
         """JSON-ready facts about the files it reads, the same wherever those files are copied."""
         return None
@@ -120,7 +147,8 @@ class Node(_Frozen, Nested):
         """The arguments that users give, in the order of the fluent method's parameters."""
         fields = [field for field in dataclasses.fields(cls) if field.metadata]
         return {
-            field.name: field for field in sorted(fields, key=lambda field: field.name == "name")
+            field.name: field
+            for field in sorted(fields, key=lambda field: _LAST.get(field.name, 0))
         }
 
     @classmethod
@@ -147,7 +175,15 @@ class Node(_Frozen, Nested):
     @property
     def label(self) -> str:
         """How messages name this step."""
-        return f"step {self.step} ({self.op}{'' if self.name is None else f' {self.name!r}'})"
+        return f"step {self.number} ({self.op}{'' if self.name is None else f' {self.name!r}'})"
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Names this step in a `RunError` from work that is its own."""
+        try:
+            yield
+        except RunError as error:
+            raise RunError(f"{self.label}: {error}") from error.__cause__
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -161,14 +197,17 @@ class Node(_Frozen, Nested):
         self.map_inputs(collect)
         return tuple(found)
 
-    def map_inputs(self, fn: Callable[[Node], Node]) -> Self:
-        """This node over other inputs; itself if `fn` changes none."""
+    def map_inputs(self, fn: Callable[[Node], Node], main: bool = True) -> Self:
+        """This node over other inputs of the same specs; itself if `fn` changes none.
+
+        Without `main`, the step that it follows is left alone.
+        """
         changes = {}
         for key in self._input_fields():
             old = getattr(self, key)
-            if (new := _map_nodes(fn, old)) is not old:
+            if (main or key != "input") and (new := _map_nodes(fn, old)) is not old:
                 changes[key] = new
-        return self.replace(**changes) if changes else self
+        return self.copy(**changes) if changes else self
 
     @classmethod
     @cache
@@ -181,7 +220,14 @@ class Node(_Frozen, Nested):
         return ["input", *named] if issubclass(cls, Transform) else named
 
     def replace(self, **changes: Any) -> Self:
+        """This node with other arguments, checked and prepared again."""
         return dataclasses.replace(self, **changes)
+
+    def copy(self, **changes: Any) -> Self:
+        """This node with changes that leave its spec, and all else that it prepared, as it is."""
+        changed = copy.copy(self)
+        changed.settle(**changes)
+        return changed
 
     def walk(self) -> Iterator[Node]:
         """This node and everything upstream, each once, inputs first."""
@@ -194,6 +240,25 @@ class Node(_Frozen, Nested):
             elif node not in seen:
                 seen.add(node)
                 stack += [(node, True), *((child, False) for child in reversed(node.inputs))]
+
+    @property
+    def reads_as_it_runs(self) -> bool:
+        """Whether `read` gives exactly the slots that `run` gives, failures included."""
+        failing: set[Node] = set()
+        for node in self.walk() if self.indexed else ():
+            after_failure = not failing.isdisjoint(node.inputs)
+            for part in node.parts:
+                if after_failure and not part.keeps_slots:
+                    return False
+                after_failure = after_failure or part.can_fail
+            if after_failure:
+                failing.add(node)
+        return self.indexed
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        """The user's steps that this node stands for: several, if it is fused."""
+        return (self,)
 
     def __repr__(self) -> str:
         return f"<{self.label}: {self.spec!r}>"
@@ -231,21 +296,41 @@ def one_dataset(**options: Any) -> Any:
     return argument(as_node, {"$ref": "#/$defs/dataset"}, **options)
 
 
+def datasets(*, keyed: bool = False) -> Any:
+    """Declares an argument that is a list of inputs or, if `keyed`, any tree of them."""
+
+    def convert(value: Any, top: bool = True) -> Any:
+        if isinstance(value, list | tuple) and value and (top or keyed):
+            return tuple(convert(child, False) for child in value)
+        if isinstance(value, dict) and value and keyed:
+            return {as_text(key): convert(child, False) for key, child in value.items()}
+        if top:
+            raise expected(f"a list {'or a dict ' * keyed}of one or more datasets", value)
+        return as_node(value)
+
+    one = {"$ref": "#/$defs/dataset"}
+    listed = {"type": "array", "items": one, "minItems": 1}
+    return argument(
+        convert, {"anyOf": [{"type": ["array", "object"]}, listed]} if keyed else listed
+    )
+
+
 def suggestion(word: str, known: Sequence[str]) -> str:
     """The end of a message about an unknown name."""
     close = difflib.get_close_matches(word, known, 1)
     return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(known)}"
 
 
-def build(op: Any, upstream: Node | None, arguments: Mapping[str, Any]) -> Node:
-    """The node that `op` names, after `upstream`. Python, JSON and lambdas all come this way."""
-    step = 1 if upstream is None else upstream.step + 1
+def operator_for(op: Any, upstream: Node | None, arguments: Mapping[str, Any]) -> type[Node]:
+    """The class that `op` names, once it is sure that it can stand here with these arguments."""
+    step = _step_after(upstream)
     kind = OPERATORS.get(op) if isinstance(op, str) else None
     if kind is None:
-        raise SpecError(
-            f"step {step}: unknown op {op!r:.80}; {suggestion(str(op), sorted(OPERATORS))}"
-        )
+        advice = suggestion(str(op), sorted(OPERATORS))
+        raise SpecError(f"step {step}: unknown op {op!r:.80}; {advice}")
     label, declared = f"step {step} ({op})", kind.declared()
+    if step > MOST_STEPS:
+        raise SpecError(f"{label}: a pipeline has at most {MOST_STEPS} steps; merge some maps")
     if issubclass(kind, Transform) == (upstream is None):
         raise SpecError(
             f"{label}: a pipeline starts with a source, such as from_csv or range"
@@ -253,11 +338,19 @@ def build(op: Any, upstream: Node | None, arguments: Mapping[str, Any]) -> Node:
             else f"{label}: a source must be the first step; join datasets with zip or concatenate"
         )
     for key in sorted(arguments.keys() - declared.keys(), key=str):
-        raise SpecError(
-            f"{label}: unknown argument {key!r:.80}; {suggestion(str(key), list(declared))}"
-        )
+        advice = suggestion(str(key), list(declared))
+        raise SpecError(f"{label}: unknown argument {key!r:.80}; {advice}")
     for key, field in declared.items():
         if field.default is MISSING and key not in arguments:
             raise SpecError(f"{label}: the argument `{key}` is missing")
+    return kind
+
+
+def build(op: Any, upstream: Node | None, arguments: Mapping[str, Any]) -> Node:
+    """The node that `op` names, after `upstream`. Python, JSON and lambdas all come this way."""
     link: dict[str, Any] = {} if upstream is None else {"input": upstream}
-    return kind(step=step, **link, **arguments)
+    return operator_for(op, upstream, arguments)(number=_step_after(upstream), **link, **arguments)
+
+
+def _step_after(upstream: Node | None) -> int:
+    return 1 if upstream is None else upstream.number + 1

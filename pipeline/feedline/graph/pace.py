@@ -1,5 +1,10 @@
 """The size of a node's blocks: small at first, so the first batch comes at once, then efficient."""
 
+import time
+from collections.abc import Callable
+
+from feedline.elements.block import Block
+
 BLOCK_BYTES = 1 << 21
 BLOCK_SECONDS = 0.02
 MOST_ROWS = 1 << 16
@@ -13,11 +18,20 @@ class Pace:
         """No block should have more rows than this."""
         self.rows = _FIRST_ROWS
         """The size for the next block."""
+        self.seconds_a_row = float("inf")
 
     def record(self, rows: int, nbytes: int, seconds: float = 0.0) -> None:
         """Learns from a block that was made from `rows` rows."""
+        self.seconds_a_row = seconds / max(rows, 1)
         load = max(nbytes / BLOCK_BYTES, seconds / BLOCK_SECONDS, 1e-9)
         if load > 1 or rows >= self.rows:
             self.rows = max(1, min(int(rows / load), rows * _GROWTH, self.limit))
         else:  # a short block says little about a long one, whose fixed costs weigh less
             self.rows = max(self.rows, min(int(rows / load), rows * _GROWTH, self.limit))
+
+    def measure(self, rows: int, make: Callable[[], Block]) -> Block:
+        """Makes a block from `rows` rows, and learns from it."""
+        began = time.perf_counter()
+        block = make()
+        self.record(rows, block.nbytes, time.perf_counter() - began)
+        return block

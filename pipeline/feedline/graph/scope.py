@@ -20,6 +20,8 @@ class Scope:
     """The modules whose functions may be named."""
     pins: dict[str, Any] | None = field(default=None, compare=False)
     """JSON-ready findings, such as file lists and schemas. A catalog stores them with the spec."""
+    hidden: tuple[Path, ...] = ()
+    """Resolved folders that may not be read even under `data`, such as a server's own state."""
 
     def pin(self, key: str, find: Callable[[], T]) -> T:
         """What `find` gave when this pipeline was first registered."""

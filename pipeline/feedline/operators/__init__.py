@@ -1,1 +1,20 @@
 """The operators, a file for each family. Importing this registers them all."""
+
+from feedline.operators import (  # noqa: F401
+    batching,
+    bucketing,
+    folding,
+    generating,
+    holding,
+    mapping,
+    mixing,
+    origin,
+    packing,
+    padding,
+    passing,
+    restructuring,
+    selecting,
+    sequencing,
+    shuffling,
+    unpadded,
+)

@@ -1,0 +1,1 @@
+"""What users call: `Dataset`, specs, plans and iterators."""

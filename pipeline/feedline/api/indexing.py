@@ -1,0 +1,82 @@
+"""Random access: `len(ds)`, `ds[i]`, `ds[indices]` and `materialize`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.api.base import DatasetBase
+from feedline.api.iterator import handed_over
+from feedline.graph.context import Context
+from feedline.graph.node import INFINITE, Node
+from feedline.operators.holding import Materialize
+from feedline.runtime.gathering import gather_all
+from feedline_wire import SpecError
+
+
+class NotIndexed(SpecError, TypeError):
+    """Also a `TypeError`, which is how `list(ds)` learns that there is no length."""
+
+
+class OutOfRange(SpecError, IndexError):
+    pass
+
+
+class IndexingMethods(DatasetBase):
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        size = self.node.cardinality
+        if size == INFINITE:
+            raise NotIndexed("this dataset never ends, so it has no length")
+        if size < 0:
+            raise NotIndexed("the length is not known; use materialize() or assert_cardinality(n)")
+        return size
+
+    def __getitem__(self, index: Any) -> Any:
+        """The element at an index in epoch 0, or a list of them for a slice or many indices."""
+        plan = self.plan
+        if not self.node.indexed:
+            culprit: Node = next(node for node in self.node.walk() if not node.indexed)
+            raise NotIndexed(
+                f"{culprit.label} allows no random access; call materialize() after it"
+            )
+        size = len(self)
+        indices = np.arange(*index.indices(size)) if isinstance(index, slice) else np.asarray(index)
+        if (
+            indices.ndim > 1
+            or (indices.size and indices.dtype.kind not in "iu")
+            or isinstance(index, tuple)
+        ):
+            raise NotIndexed(
+                f"an index is an integer, a slice or a list of integers; found {index!r:.80}"
+            )
+        if not indices.size:
+            return []
+        for extreme in (int(indices.min()), int(indices.max())):
+            if not -size <= extreme < size:
+                raise OutOfRange(f"the index {extreme} is outside the dataset's {size} elements")
+        block = Context(plan.scope, plan.options.seed).read(
+            plan.root, indices.astype(np.int64).ravel() % size
+        )
+        for error in block.failures.values():
+            raise type(error)(*error.args)
+        elements = list(handed_over(block, self.node.spec))
+        return elements if indices.ndim else elements[0]
+
+    def materialize(self, seed: int | None = None, name: str | None = None) -> Self:
+        """Runs epoch 0 now and keeps it in memory, so that any finite dataset has random access.
+
+        It runs under `seed`, which defaults to the `seed` option.
+        """
+        return self._then("materialize", seed=seed, name=name)
+
+    def _then(self, op: str, /, **arguments: Any) -> Self:
+        following = super()._then(op, **arguments)
+        if isinstance(node := following.node, Materialize):
+            seed = self.plan.options.seed if node.seed is None else node.seed
+            source = self._with(self.node, self._options | {"seed": seed}).plan
+            following.node = node.filled(
+                gather_all(source.open(lambda delivery: delivery.block), node), seed
+            )
+        return following

@@ -1,0 +1,206 @@
+"""Steps that lay datasets side by side or end to end."""
+
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from feedline import keys
+from feedline.elements.block import Block, concat_blocks
+from feedline.elements.columns import Dense
+from feedline.elements.segments import Indices
+from feedline.elements.spec import ArraySpec, common_spec
+from feedline.elements.tree import Tree, map_tree, rebuild
+from feedline.graph.arguments import INT64_MAX, integer
+from feedline.graph.context import Context
+from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform, datasets, one_dataset
+from feedline.operators.feed import Feed
+from feedline.operators.origin import by_position
+
+_TILED_UP_TO = 256  # elements; many passes this short are read by index into one block
+
+
+class Arranging(Node):
+    @property
+    def can_fail(self) -> bool:
+        return False
+
+    @property
+    def keeps_slots(self) -> bool:
+        return True
+
+    @property
+    def indexed(self) -> bool:
+        return self.cardinality >= 0 and all(source.indexed for source in self.inputs)
+
+
+def read_by_group(groups: Indices, read: Callable[[int, Indices], Block]) -> Block:
+    """Reads each group's share at once, given where it stands, and restores the order."""
+    narrow = groups.astype(np.uint16) if groups.max() < 1 << 16 else groups  # sorted by radix
+    order = np.argsort(narrow, kind="stable")
+    shares = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    blocks = [read(int(groups[share[0]]), share) for share in shares]
+    if len(blocks) == 1:
+        return blocks[0]
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return concat_blocks(blocks).take(places)
+
+
+class Repeat(Arranging, Transform, op="repeat"):
+    """The input `count` times over; for ever if `count` is left out or -1."""
+
+    count: int | None = integer(default=None)
+
+    @property
+    def _endless(self) -> bool:
+        return self.count is None or self.count < 0
+
+    @property
+    def cardinality(self) -> int:
+        size = self.input.cardinality
+        if size == 0 or self.count == 0:
+            return 0
+        if self.count is None or self.count < 0:
+            return INFINITE
+        return (
+            size if size < 0 else size * self.count if size * self.count <= INT64_MAX else UNKNOWN
+        )
+
+    @property
+    def _passes_differ(self) -> bool:
+        return any(step.is_random or step.is_stateful for step in self.input.walk())
+
+    def read(self, ctx: Context, indices: Indices) -> Block:
+        passes = indices // self.input.cardinality
+        within = indices - passes * self.input.cardinality
+        if not self._passes_differ:
+            return ctx.read(self.input, within)
+        return read_by_group(passes, lambda n, at: ctx.repetition(n).read(self.input, within[at]))
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        if self.cardinality == 0:
+            return
+        short = self.input.cardinality <= _TILED_UP_TO and self.cardinality != UNKNOWN
+        if short and self.input.reads_as_it_runs and not self._passes_differ:
+            size = self.input.cardinality
+            yield from by_position(
+                self,
+                ctx,
+                state,
+                lambda a, b: ctx.read(
+                    self.input, keys.below(np.arange(a, b).view(np.uint64), size)
+                ),
+            )
+            return
+        done, cursor = state or (0, None)
+        while self._endless or done < (self.count or 0):
+            empty = cursor is None
+            for block in ctx.repetition(done).open(self.input, cursor):
+                empty = False
+                yield block.at((done, block.cursor))
+            if empty and (self._endless or not self._passes_differ):
+                return
+            ctx.check_cancelled()
+            done, cursor = done + 1, None
+
+
+class Concatenate(Arranging, Transform, op="concatenate"):
+    """The input, and then another dataset of the same structure and dtypes."""
+
+    dataset: Node = one_dataset()
+
+    def prepare(self) -> Tree:
+        return common_spec(self.input.spec, self.dataset.spec)
+
+    @property
+    def cardinality(self) -> int:
+        sizes = (self.input.cardinality, self.dataset.cardinality)
+        return INFINITE if INFINITE in sizes else UNKNOWN if UNKNOWN in sizes else sum(sizes)
+
+    def read(self, ctx: Context, indices: Indices) -> Block:
+        first = self.input.cardinality
+
+        def read(which: int, at: Indices) -> Block:
+            return ctx.read(self.inputs[which], indices[at] - which * first)
+
+        return read_by_group((indices >= first).astype(np.int64), read)
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        first, cursor = state or (0, None)
+        for which in range(first, 2):
+            for block in ctx.open(self.inputs[which], cursor if which == first else None):
+                yield block.at((which, block.cursor))
+
+
+class Zip(Arranging, op="zip"):
+    """One element from each dataset, as a tuple or a dict, until one of them ends."""
+
+    datasets: Tree = datasets(keyed=True)
+
+    def prepare(self) -> Tree:
+        return map_tree(lambda source: source.spec, self.datasets)
+
+    @property
+    def cardinality(self) -> int:
+        sizes = {source.cardinality for source in self.inputs}
+        return min(sizes - {INFINITE}, default=INFINITE)
+
+    @property
+    def keeps_slots(self) -> bool:
+        return len({source.cardinality for source in self.inputs}) == 1
+
+    def read(self, ctx: Context, indices: Indices) -> Block:
+        return self._zipped([ctx.read(source, indices) for source in self.inputs])
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        cursors = state or [None] * len(self.inputs)
+        feeds = [Feed(ctx, source, at) for source, at in zip(self.inputs, cursors, strict=True)]
+        while all(feed.fill() for feed in feeds):
+            state, size = [feed.cursor for feed in feeds], min(feed.fill() for feed in feeds)
+            yield self._zipped([feed.take(size) for feed in feeds]).at(state)
+        # As in tf.data, a failure counts if it is met before the input that has ended.
+        for feed in takewhile(Feed.fill, feeds):
+            if (block := feed.take(1)).failures:
+                yield block.unmarked()
+                return
+
+    def _zipped(self, blocks: list[Block]) -> Block:
+        failures = {slot: error for block in blocks[::-1] for slot, error in block.failures.items()}
+        if failures:
+            whole = np.delete(np.arange(len(blocks[0])), list(failures))
+            blocks = [block.take(whole) for block in blocks]
+        columns = rebuild(self.datasets, (block.columns for block in blocks))
+        origins = next((block.origins for block in blocks if block.origins), None)
+        return Block(columns, blocks[0].rows, dict(sorted(failures.items())), origins)
+
+
+class Enumerate(Arranging, Transform, op="enumerate"):
+    """Pairs each element with its number. A failure uses a number up, as in tf.data."""
+
+    start: int = integer(default=0)
+
+    def prepare(self) -> Tree:
+        return ArraySpec(np.int64), self.input.spec
+
+    @property
+    def cardinality(self) -> int:
+        return self.input.cardinality
+
+    def read(self, ctx: Context, indices: Indices) -> Block:
+        return self._numbered(ctx.read(self.input, indices), indices + self.start)
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        cursor, position = state or (None, 0)
+        for block in ctx.open(self.input, cursor):
+            numbers = np.arange(position, position + len(block))
+            numbers += self.start
+            yield self._numbered(block, numbers).at((block.cursor, position))
+            position += len(block)
+
+    def _numbered(self, block: Block, numbers: Indices) -> Block:
+        numbers = numbers[block.row_slots()] if block.failures else numbers
+        return (
+            block.mapped((Dense(numbers), block.columns), {}, self.label) if block.rows else block
+        )

@@ -1,0 +1,164 @@
+"""Shuffling, through a buffer or as one permutation of everything."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline import keys
+from feedline.elements.block import Block, Cursor, concat_blocks
+from feedline.elements.segments import Indices
+from feedline.elements.tree import Tree
+from feedline.graph.arguments import Workers, derived, flag, integer
+from feedline.graph.context import Context, Holding, cursor_of
+from feedline.graph.node import INFINITE, Transform
+from feedline.operators.shelf import Shelf, grown
+from feedline_wire import SpecError
+
+
+class Shuffle(Transform, op="shuffle"):
+    """Puts the elements in a random order, through a buffer or, without one, all of them."""
+
+    buffer_size: int | None = integer(minimum=1, default=None)
+    seed: int | None = integer(default=None)
+    reshuffle_each_iteration: bool | None = flag(default=None)
+    workers: Workers = derived(1)
+
+    only_reorders = True
+
+    def prepare(self) -> Tree:
+        if self.buffer_size is None and self.input.cardinality == INFINITE:
+            raise SpecError("its input never ends; give a buffer_size, or shuffle before repeat")
+        return self.input.spec
+
+    @property
+    def cardinality(self) -> int:
+        return self.input.cardinality
+
+    @property
+    def indexed(self) -> bool:
+        return self.buffer_size is None and self.input.indexed
+
+    @property
+    def keeps_slots(self) -> bool:
+        return True
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
+    def can_fail(self) -> bool:
+        return False
+
+    def _key(self, ctx: Context) -> int:
+        return ctx.key(self, self.seed, every_pass=self.reshuffle_each_iteration is not False)
+
+    def read(self, ctx: Context, indices: Indices) -> Block:
+        return ctx.read(self.input, keys.permutation(self._key(ctx), self.cardinality).at(indices))
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        if self.buffer_size is not None:
+            yield from self._through_buffer(ctx, state, self.buffer_size)
+        elif self.input.reads_as_it_runs:
+            yield from self._permuted(
+                ctx, state, self.cardinality, lambda at: ctx.read(self.input, at)
+            )
+        else:
+            with ctx.hold(self) as holding:
+                everything = gather(ctx.open(self.input), holding)
+                yield from self._permuted(ctx, state, len(everything), everything.take)
+
+    def _permuted(
+        self, ctx: Context, state: Any, size: int, read: Callable[[Indices], Block]
+    ) -> Iterator[Block]:
+        order, pace = keys.permutation(self._key(ctx), size), ctx.pace(self)
+
+        def spans() -> Iterator[range]:
+            position = state or 0
+            while position < size:
+                yield (span := range(position, min(position + pace.rows, size)))
+                position = span.stop
+
+        def work(span: range) -> Block:
+            indices = order.at(np.arange(span.start, span.stop))
+            return pace.measure(len(span), lambda: read(indices)).at(span.start)
+
+        return ctx.parallel(self, work, spans(), self.workers)
+
+    def _through_buffer(self, ctx: Context, state: Any, size: int) -> Iterator[Block]:
+        """tf.data's algorithm, with each slot a function of the position so that it can be redone.
+
+        The state is where the oldest element in the buffer lies in the input, as a cursor and as
+        a position, and how many elements have left. All that is older has been replaced by then.
+        """
+        cursor, position, sent = state or (Cursor(), 0, 0)
+        key, shelf = self._key(ctx), Shelf(self.spec, size)
+        history = _History(size)
+        with ctx.hold(self) as holding:
+            for block in ctx.open(self.input, cursor):
+                history.note(cursor_of(block), position)
+                for piece in block.cut_at(size - position, size + sent - position):
+                    positions = np.arange(position, position + len(piece))
+                    slots = (
+                        positions
+                        if position < size
+                        else keys.below(keys.bits(key, positions), size)
+                    )
+                    if position < size + sent:
+                        shelf.put(slots, piece, distinct=position < size)
+                    else:
+                        yield shelf.exchange(slots, piece).at((*history.oldest(position), sent))
+                        sent += len(piece)
+                    history.place(slots, positions)
+                    holding.resize(shelf.nbytes)
+                    position += len(piece)
+
+            held, pace = min(position, size), ctx.pace(self)
+            order, passed = keys.Permutation(keys.derive(key, 1), held), position - held
+            while sent < position:
+                slots = order.at(np.arange(sent - passed, min(sent - passed + pace.rows, held)))
+                block = shelf.get(slots)
+                pace.record(len(block), block.nbytes)
+                yield block.at((*history.oldest(position), sent))
+                sent += len(block)
+
+
+def gather(blocks: Iterator[Block], holding: Holding) -> Block:
+    """All the blocks as one, within the memory budget."""
+    gathered, nbytes = [], 0
+    for block in blocks:
+        gathered.append(block)
+        nbytes += block.nbytes
+        holding.resize(2 * nbytes)  # joining them makes a copy
+    everything = concat_blocks(gathered)
+    holding.resize(nbytes)
+    return everything
+
+
+class _History:
+    """Finds a cursor at or before the oldest element in a buffer."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._marks: deque[tuple[Cursor, int]] = deque()
+        self._arrivals = np.empty(0, np.int64)
+        self._next_look = 0
+
+    def note(self, cursor: Cursor, position: int) -> None:
+        # A cursor for every block would be more than the precision is worth.
+        if not self._marks or position - self._marks[-1][1] > self._size // 4:
+            self._marks.append((cursor, position))
+
+    def place(self, slots: Indices, positions: Indices) -> None:
+        self._arrivals = grown(self._arrivals, slots, self._size)
+        self._arrivals[slots] = positions
+
+    def oldest(self, position: int) -> tuple[Cursor, int]:
+        if position >= max(self._next_look, self._size):
+            self._next_look = position + self._size // 2
+            first = self._arrivals.min()
+            while len(self._marks) > 1 and self._marks[1][1] <= first:
+                self._marks.popleft()
+        return self._marks[0]

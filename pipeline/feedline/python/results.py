@@ -1,0 +1,103 @@
+"""Checks what a Python function returned against its spec, and gathers it into columns."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.elements.columns import Column, Dense, column_of, map_leaf_arrays
+from feedline.elements.spec import ArraySpec, DatasetSpec, LeafSpec, common_spec, fits
+from feedline.elements.tree import Tree, map_tree, same_structure
+from feedline.elements.values import as_element, spec_of
+from feedline_wire import SpecError
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+
+
+def loosened(spec: Tree) -> Tree:
+    """What one element tells about the others: structure, dtypes and ranks, but no sizes."""
+
+    def loosen(leaf: LeafSpec) -> LeafSpec:
+        if isinstance(leaf, DatasetSpec):
+            return DatasetSpec(loosened(leaf.element_spec))
+        if leaf.kind == "ragged" and leaf.shape:  # its sizes tell how deeply it is nested
+            return leaf.with_shape((None, *leaf.shape[1:]))
+        return leaf.with_shape(leaf.shape and (None,) * len(leaf.shape))
+
+    return map_tree(loosen, spec)
+
+
+def conformed(result: Any, spec: Tree) -> Tree:
+    """The result as an element of this spec. Numbers are cast only if no value changes."""
+    element = as_element(result)
+    if same_structure(spec, element):
+        try:
+            return map_tree(_conformed_leaf, spec, element)
+        except _Misfit:
+            pass
+    raise SpecError(
+        f"the function gave {spec_of(element)!r} where {spec!r} is expected; return the same types "
+        "every time, or declare them with @fl.function(element_spec=...)"
+    )
+
+
+class _Misfit(Exception):
+    pass
+
+
+def _conformed_leaf(spec: LeafSpec, leaf: Any) -> Any:
+    if isinstance(spec, ArraySpec) and isinstance(leaf, np.ndarray | np.generic):
+        if leaf.shape != spec.shape and not fits(leaf.shape, spec.shape):
+            raise _Misfit
+        if leaf.dtype == spec.dtype:
+            return leaf
+        if not leaf.size:
+            return np.empty(leaf.shape, spec.storage)
+        if leaf.dtype.kind in "biuf" and spec.dtype.kind in "biuf":
+            return _cast_exactly(leaf, spec.dtype)
+    try:
+        covered = common_spec(spec_of(leaf), spec) == spec
+    except SpecError:
+        covered = False
+    if not covered:
+        raise _Misfit
+    return leaf
+
+
+def _cast_exactly(leaf: Any, dtype: np.dtype[Any]) -> Any:
+    with np.errstate(all="ignore"):
+        cast = leaf.astype(dtype)
+        comes_back = np.array_equal(cast.astype(leaf.dtype), leaf, equal_nan=True)
+    if not comes_back or not np.array_equal(cast < 0, leaf < 0):
+        raise _Misfit
+    return cast
+
+
+class Gatherer:
+    """One leaf of a block's results. Each is copied at once, as the function may reuse its memory.
+
+    Arrays of one shape go straight into the array that becomes the column.
+    """
+
+    def __init__(self, rows: int, allocate: Allocate) -> None:
+        self._rows, self._allocate = rows, allocate
+        self._array: NDArray[Any] | None = None
+        self._filled = 0
+        self._others: list[Any] = []
+
+    def add(self, leaf: Any) -> None:
+        if not self._others and isinstance(leaf, np.ndarray) and not leaf.dtype.hasobject:
+            if self._array is None:
+                self._array = self._allocate((self._rows, *leaf.shape), leaf.dtype)
+            if self._array.shape[1:] == leaf.shape:
+                self._array[self._filled] = leaf
+                self._filled += 1
+                return
+        self._others.append(map_leaf_arrays(np.array, leaf))
+
+    def column(self) -> Column:
+        if self._array is None:
+            return column_of(self._others)
+        alike = self._array[: self._filled]
+        return column_of([*alike, *self._others]) if self._others else Dense(alike)

@@ -1,0 +1,81 @@
+"""The one memory budget of a process, and what is charged to it."""
+
+import contextlib
+import os
+import threading
+import weakref
+from functools import cached_property
+from pathlib import Path
+
+from feedline.graph.context import Holding
+from feedline.graph.node import Node
+from feedline_wire import RunError, SpecError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _default_limit() -> int:
+    """FEEDLINE_MEMORY_BUDGET, or half of the memory that the machine or its container has."""
+    if given := os.environ.get("FEEDLINE_MEMORY_BUDGET"):
+        from pydantic import ByteSize, TypeAdapter
+
+        try:
+            return int(TypeAdapter(ByteSize).validate_python(given))
+        except ValueError:
+            raise SpecError(
+                f"FEEDLINE_MEMORY_BUDGET is {given!r}; give a size such as 4GB"
+            ) from None
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return int(min(limits) // 2)
+
+
+class Budget:
+    """Queues stop filling when it is used up. Operators that must hold data stop with an error."""
+
+    def __init__(self) -> None:
+        self.held = 0
+        self.queued = 0
+        self._lock = threading.RLock()  # finalizers may come back in
+
+    @cached_property
+    def limit(self) -> int:
+        return _default_limit()
+
+    @property
+    def is_used_up(self) -> bool:
+        return self.held + self.queued >= self.limit
+
+    def charge(self, held: int = 0, queued: int = 0) -> None:
+        with self._lock:
+            self.held += held
+            self.queued += queued
+
+
+BUDGET = Budget()
+
+
+class Charged(Holding):
+    def __init__(self, node: Node) -> None:
+        self._node, self._nbytes = node, 0
+
+    def resize(self, nbytes: int) -> None:
+        grows, self._nbytes = nbytes - self._nbytes, nbytes
+        BUDGET.charge(held=grows)
+        if grows > 0 and BUDGET.held > BUDGET.limit:
+            self.resize(0)
+            raise RunError(
+                f"{self._node.label} needs to hold {nbytes / 1e6:,.1f} MB or more, which the "
+                "memory budget "
+                f"of {BUDGET.limit / 1e6:,.1f} MB has no room for ({BUDGET.held / 1e6:,.1f} MB are "
+                "held by other steps); "
+                "hold less, or raise FEEDLINE_MEMORY_BUDGET (on a server, --memory-budget)"
+            )
+
+    def keep_for(self, owner: object) -> None:
+        weakref.finalize(owner, BUDGET.charge, -self._nbytes)
+        self._nbytes = 0

@@ -1,0 +1,55 @@
+"""Functions that the test server allows by name."""
+
+import os
+import threading
+import time
+from os.path import basename  # noqa: F401  # imported only: a server must not offer it
+
+import numpy as np
+
+import feedline as fl
+
+
+def double(x):
+    return x * 2
+
+
+def scale(x, factor=1):
+    return x * factor
+
+
+def jitter(x):
+    return x + np.random.rand()
+
+
+@fl.function(rng=True)
+def noisy(x, rng):
+    return x + rng.random()
+
+
+def fail_on(x, bad):
+    if x == bad:
+        raise ValueError(f"cannot take {x}")
+    return x
+
+
+def slow(x, seconds=0.01):
+    time.sleep(seconds)
+    return x
+
+
+def process_id(x):
+    return os.getpid()
+
+
+@fl.function(thread_safe=True)
+def thread_name(x):
+    return threading.current_thread().name
+
+
+def count_to(stop):
+    yield from range(stop)
+
+
+def _private(x):
+    return x
