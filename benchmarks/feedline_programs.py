@@ -111,6 +111,6 @@ def operator(case: str, size: str, data: str) -> Batches:
     yield from pipeline
 
 
-def opaque(loops: int, length: int, workers: int | str) -> Batches:
+def opaque(loops: int, length: int, workers: int | Literal["auto"]) -> Batches:
     results = fl.Dataset.range(ENDLESS).map(Burn(loops, length), num_parallel_calls=workers)
     yield from results.batch(BATCH_SIZE)
