@@ -39,6 +39,8 @@ class Access:
     def __init__(self, scope: Scope) -> None:
         self._roots = None if scope.data is None else [Path(r).resolve() for r in scope.data]
         self._base = str(self._roots[0] if self._roots else Path.cwd())
+        # In lower case, as some file systems ignore case.
+        self._hidden = tuple(f"{path}{os.sep}".lower() for path in scope.hidden)
 
     def open(self, path: str) -> tuple[FileIO, os.stat_result]:
         """A regular file, for reading, and its status."""
@@ -81,6 +83,8 @@ class Access:
             return place
         place = os.path.realpath(place)
         self._root_of(place, path)
+        if (place + os.sep).lower().startswith(self._hidden):
+            raise AccessError(f"{path} leads to the server's own state, which no pipeline may read")
         return place
 
     def _root_of(self, place: str, path: str) -> str:

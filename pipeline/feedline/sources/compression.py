@@ -73,6 +73,9 @@ class _AsFile(io.RawIOBase):
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int = _INPUT_BYTES, /) -> bytes:
         return take(self._stream, size)
 

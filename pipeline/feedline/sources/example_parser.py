@@ -1,5 +1,6 @@
 """From serialized tf.Example records to a column for each feature. Importing this loads numba."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from feedline.elements.columns import Column, Dense, Strings, Varying
 from feedline.elements.segments import Indices, offsets_of
 from feedline.sources.features import DTYPES, Feature
 from feedline.sources.kernels import example as kernels
-from feedline.sources.records import NO_INDICES, binary_array, buffers_of, output_rows
+from feedline.sources.records import NO_INDICES, binary_array, buffers_of, output_rows, pooled
 
 _NOT_AN_EXAMPLE = "the record is not a valid tf.Example"
 
@@ -19,24 +20,30 @@ def _kind(feature: Feature) -> int:
     return DTYPES.index(feature.dtype) + 1
 
 
+def _as_floats(bits: Indices) -> NDArray[np.float32]:
+    return bits.astype(np.uint32).view(np.float32)
+
+
 class ExampleParser:
     def __init__(self, features: Sequence[Feature]) -> None:
         self._features = features
         names = [feature.name.encode(errors="surrogatepass") for feature in features]
         self._keys = np.frombuffer(b"".join(names), np.uint8)
-        self._table = table = np.zeros((len(features), kernels.PLACE + 1), np.int64)
+        self._table = table = np.zeros((len(features), kernels.TABLE_COLUMNS), np.int64)
         table[:, kernels.KEY_SIZE] = [len(name) for name in names]
         table[:, kernels.KEY_START] = offsets_of(table[:, kernels.KEY_SIZE])[:-1]
         table[:, kernels.KIND] = [_kind(feature) for feature in features]
         table[:, kernels.IS_SCALAR] = [feature.is_scalar_number for feature in features]
-        self._totals = {"int64": 0, "float32": 0, "list": 0}
+        groups = [f.dtype if f.is_scalar_number else "list" for f in features]
+        self._totals = Counter[str]()
         self._outputs: list[tuple[str, int]] = []
-        """Which of the kernel's arrays has each feature, and where."""
-        for row, feature in zip(table, features, strict=True):
-            group = feature.dtype if feature.is_scalar_number else "list"
-            row[kernels.PLACE] = self._totals[group]
+        """Which of the kernel's outputs has each feature, and where."""
+        for row, group in zip(table, groups, strict=True):
             self._outputs.append((group, self._totals[group]))
+            row[kernels.PLACE] = self._totals[group]
             self._totals[group] += 1
+        # The floats' rows follow the integers'.
+        table[np.array(groups) == "float32", kernels.PLACE] += self._totals["int64"]
         self._slots = np.full(16 << len(features).bit_length(), -1, np.int32)
         kernels.fill_slots(self._keys, table, self._slots)
 
@@ -44,17 +51,20 @@ class ExampleParser:
         """A row for every record of an Arrow array, and the errors of those whose row is void."""
         data, offsets = buffers_of(records)
         count, totals = len(records), self._totals
-        integers = output_rows(totals["int64"], count, np.int64)
-        floats = output_rows(totals["float32"], count, np.int32)
+        features = len(self._features)
+        numbers = output_rows(totals["int64"] + totals["float32"], count, np.int64)
         spans = np.empty((totals["list"], count, 2), np.int64)
-        surplus = np.zeros((len(self._features), count), np.int32)
-        malformed = np.empty(count, bool)
-        scratch = np.empty(2 * len(self._features) + 1, np.int64)
+        surplus, malformed = np.zeros((features, count), np.int32), np.empty(count, bool)
+        space = (
+            np.zeros((features + 1, kernels.FOUND_COLUMNS), np.int64),
+            np.zeros(features, np.int64),
+        )
         wanted = self._keys, self._table, self._slots
-        kernels.scan(data, offsets, *wanted, integers, floats, spans, surplus, malformed, scratch)
+        kernels.scan(data, offsets, *wanted, numbers, spans, surplus, malformed, *space)
 
         errors = dict.fromkeys(np.flatnonzero(malformed).tolist(), _NOT_AN_EXAMPLE)
-        scalars = {"int64": integers[:, :count], "float32": floats.view(np.float32)[:, :count]}
+        integers, floats = numbers[: totals["int64"], :count], numbers[totals["int64"] :, :count]
+        scalars = {"int64": integers, "float32": _as_floats(floats)}
         irregular = np.bitwise_or.reduce(surplus, axis=1).tolist()
         columns: dict[str, Column] = {}
         for row, (feature, (group, place)) in enumerate(
@@ -81,13 +91,13 @@ def _lists(feature: Feature, data: Any, spans: Indices, errors: dict[int, str]) 
     kernels.read_lists(data, spans, kind, np.zeros(len(spans) + 1, np.int64), NO_INDICES, counts)
     lengths = np.maximum(counts, 0) if size is None else np.where(counts == size, size, 0)
     offsets = offsets_of(lengths)
-    raw = np.empty(offsets[-1] * (2 if feature.dtype == "bytes" else 1), np.int64)
+    raw = pooled(int(offsets[-1]) * (2 if feature.dtype == "bytes" else 1), np.int64)
     kernels.read_lists(data, spans, kind, offsets, raw, counts)
     _note_errors(feature, counts, errors)
 
     values: NDArray[Any] = raw
     if feature.dtype == "float32":
-        values = raw.astype(np.uint32).view(np.float32)
+        values = _as_floats(raw)
     elif feature.dtype == "bytes" and len(raw):
         strings = Strings(binary_array(data, raw).take(np.arange(0, len(raw), 2)))
         if feature.shape == () and len(strings) == len(spans):

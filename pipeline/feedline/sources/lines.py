@@ -19,6 +19,7 @@ NOT_UTF8 = "is not valid text; give the file's `encoding`, such as 'cp1252' or '
 LF, CR = b"\n\r"
 
 _STEP_BYTES = 1 << 16
+_STRIP_BYTES = 1 << 18  # stays in the cache
 
 
 def encoding_argument() -> Any:
@@ -57,11 +58,15 @@ def as_utf8(stream: Stream, encoding: str) -> Stream:
 
 def line_ends(data: bytes, lone_cr: bool) -> Indices:
     """The offset after each line end. A CR at the very end may yet be followed by LF."""
-    array = as_bytes(data)
-    ends = array == LF
-    if lone_cr and CR in data:
-        ends[:-1] |= (array[:-1] == CR) & ~ends[1:]
-    return np.flatnonzero(ends) + 1
+    array, found = as_bytes(data), [NO_INDICES]
+    lone_cr = lone_cr and CR in data
+    for start in range(0, len(array), _STRIP_BYTES):
+        strip = array[start : start + _STRIP_BYTES + 1]
+        ends = strip == LF
+        if lone_cr:
+            ends[:-1] |= (strip[:-1] == CR) & ~ends[1:]
+        found.append(ends[:_STRIP_BYTES].nonzero()[0] + (start + 1))
+    return np.concatenate(found)
 
 
 def peek_lines(stream: Stream, size: int) -> bytes:

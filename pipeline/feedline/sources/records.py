@@ -32,10 +32,18 @@ def binary_array(data: Any, offsets: Indices) -> Any:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
+def pooled(size: int, dtype: Any) -> NDArray[Any]:
+    """An unfilled array from Arrow's pool, which reuses pages where NumPy faults in fresh ones."""
+    import pyarrow as pa
+
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
 def output_rows(count: int, size: int, dtype: Any) -> NDArray[Any]:
     """An array of `count` rows of at least `size` items, for a kernel that fills all at once."""
     # Rows a multiple of 4 KiB apart would compete for the same few cache lines.
-    return np.empty((count, (size + 15) // 32 * 32 + 16 if size > 64 else size), dtype)
+    size = (size + 15) // 32 * 32 + 16 if size > 64 else size
+    return pooled(count * size, dtype).reshape(count, size)
 
 
 class Records(NamedTuple):

@@ -12,7 +12,7 @@ from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut, FileSource
-from feedline.sources.records import Records, as_bytes, binary_array
+from feedline.sources.records import Records, as_bytes, binary_array, pooled
 from feedline.sources.streams import Stream
 
 RECORD_LIMIT = 256 << 20
@@ -70,17 +70,11 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         return Cut(Records(data, starts[:count], stops[:count], np.arange(count), {}), count)
 
     def decode(self, records: Records, layout: None) -> Outcome:
-        import pyarrow as pa
-
         from feedline.sources.kernels import tfrecord as kernels
 
         offsets = offsets_of(records.stops - records.starts)
-        # Arrow's pool reuses its pages, where a large NumPy array would fault in fresh ones.
-        payloads = pa.allocate_buffer(int(offsets[-1]))
-        corrupt = np.empty(records.size, bool)
-        kernels.copy_checked(
-            as_bytes(records.data), records.starts, offsets, as_bytes(payloads), corrupt
-        )
+        payloads, corrupt = pooled(int(offsets[-1]), np.uint8), np.empty(records.size, bool)
+        kernels.copy_checked(as_bytes(records.data), records.starts, offsets, payloads, corrupt)
         column = Strings(binary_array(payloads, offsets))
         if not corrupt.any():
             return Outcome(column, {})

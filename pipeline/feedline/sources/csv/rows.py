@@ -118,14 +118,17 @@ def _split(records: Records, dialect: Dialect, width: int, fields: list[int]) ->
         return [pa.array([], pa.large_binary())] * len(fields)
     array, offsets = buffers_of(records.as_binary())
     data: Any = array[offsets[0] : offsets[-1]]
-    if dialect.padded or data[0] > 127:
-        # The empty line keeps Arrow from taking the start of a value for a byte-order mark.
-        data = b"\n" + (dialect.unpadded(data.tobytes()) if dialect.padded else data.tobytes())
+    if dialect.padded:
+        data = as_bytes(dialect.unpadded(data.tobytes()))
+    # Arrow may free its input on a thread of its own, which must never need the GIL: so a copy.
+    # The empty line keeps it from taking the start of a value for a byte-order mark.
+    text = pa.allocate_buffer(len(data) + 1)
+    as_bytes(text)[0], as_bytes(text)[1:] = lines.LF, data
     wanted = list(map(str, fields))
     table = csv.read_csv(
-        pa.BufferReader(pa.py_buffer(data)),
+        pa.BufferReader(text),
         csv.ReadOptions(
-            use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))
+            use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(width)))
         ),
         csv.ParseOptions(
             delimiter=dialect.delimiter.decode(), quote_char=dialect.quote.decode() or False

@@ -176,7 +176,8 @@ class FromCsv(FileSource, op="from_csv"):
         integers = output_rows(totals[kernel.INTEGER], records.size, np.int64)
         reals = output_rows(totals[kernel.REAL], records.size, np.float64)
         rows = as_bytes(records.data), records.starts, records.stops, dialect.delimiter[0]
-        if not kernel.parse_rows(*rows, np.array(kinds), np.array(places), integers, reals):
+        space = np.empty(len(kinds) + 64, np.int64)
+        if not kernel.parse_rows(*rows, np.array(kinds), np.array(places), integers, reals, space):
             return None
         columns: dict[str, Column] = {}
         for target in self._targets:

@@ -1,7 +1,7 @@
 """How kernels are compiled, and the machine operations that numba lacks.
 
 A kernel has one signature, runs without the GIL and allocates nothing: its caller passes the
-output arrays. Every read goes through `byte` or `word`, so NUMBA_BOUNDSCHECK=1 checks them all.
+output arrays. NUMBA_BOUNDSCHECK=1 checks every access but the wide ones, which test the length.
 """
 
 from collections.abc import Callable
@@ -69,7 +69,9 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -
 
 
 @operation
-def _load_word(_: Any, data: Any, at: Any) -> Any:
+def inner_word(_: Any, data: Any, at: Any) -> Any:
+    """Like `word`, for a caller that has checked that all eight bytes exist."""
+
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, data, *values), align=1)
 
@@ -132,7 +134,7 @@ def _last_bytes(data: Any, at: int) -> int:
 @inlined
 def word(data: Any, at: int) -> int:
     """Eight bytes as a little-endian integer. Those past the array's end are zero."""
-    return _load_word(data, at) if at + 8 <= len(data) else _last_bytes(data, at)
+    return inner_word(data, at) if at + 8 <= len(data) else _last_bytes(data, at)
 
 
 @inlined
@@ -150,7 +152,32 @@ def low_bytes(value: int, count: int) -> int:
 HIGH_BITS = 0x8080808080808080 - 2**64
 
 
+@operation
+def _compare_64(_: Any, data: Any, at: Any, mask: Any, wanted: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, lane = ir.VectorType(ir.IntType(8), 64), ir.IntType(32)
+
+        def spread(value: Any) -> Any:
+            first = builder.insert_element(
+                vector(None), builder.trunc(value, vector.element), lane(0)
+            )
+            return builder.shuffle_vector(first, first, ir.VectorType(lane, 64)(None))
+
+        address = builder.bitcast(
+            _address(context, builder, data, *values[:2]), vector.as_pointer()
+        )
+        masked = builder.and_(builder.load(address, align=1), spread(values[2]))
+        return builder.bitcast(builder.icmp_unsigned("==", masked, spread(values[3])), _I64)
+
+    return INT(data, INT, INT, INT), build
+
+
 @inlined
-def flags_of(high_bits: int) -> int:
-    """The top bit of each of eight bytes, gathered into one byte."""
-    return shift_right(times(high_bits & HIGH_BITS, 0x0002040810204081), 56)
+def matching_bytes(data: Any, at: int, end: int, mask: int, wanted: int) -> int:
+    """A bit for each of up to 64 bytes from `at`, before `end`: whether `byte & mask == wanted`."""
+    if at + 64 <= len(data):
+        return _compare_64(data, at, mask, wanted) & shift_right(-1, 64 - min(end - at, 64))
+    found = 0
+    for step in range(end - at):
+        found |= (byte(data, at + step) & mask == wanted) << step
+    return found

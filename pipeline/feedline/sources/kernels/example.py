@@ -17,12 +17,13 @@ from feedline.sources.kernels.base import (
     INTS,
     byte,
     count_bits,
-    flags_of,
     helper,
     index,
     inlined,
+    inner_word,
     kernel,
     low_bytes,
+    matching_bytes,
     reads,
     shift_right,
     times,
@@ -35,11 +36,15 @@ BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 # In place of a count of values. A list of another kind gives OTHER_KIND - its kind.
 MISSING, MALFORMED, OTHER_KIND = -1, -2, -3
 # The columns of the table of wanted features.
-KEY_START, KEY_SIZE, KEY_HEAD, KIND, IS_SCALAR, PLACE = range(6)
+KEY_START, KEY_SIZE, KEY_HEAD, KIND, IS_SCALAR, PLACE, KEY_MASK, FRAME = range(8)
 
 _VARINT, _FIXED64, _SIZED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _FIRST, _SECOND = 1 << 3 | _SIZED, 2 << 3 | _SIZED
-_DONE = -1
+_DONE, _NO_FRAME = -1, -1
+_SCALAR_REACH = 128  # bytes that a look at one entry may read; longer keys have no frame
+# The columns of `found`: a feature's place in this record, and the one that last followed it.
+_START, _STOP, _NEXT, _TRIED = range(4)
+FOUND_COLUMNS, TABLE_COLUMNS = 4, 8
 
 
 @inlined
@@ -102,10 +107,7 @@ def _packed_varints(data: Any, at: int, end: int, values: Any, to: int, room: in
         return MALFORMED
     count, start = 0, at
     for base in range(at, end, 64):
-        ends = 0
-        for step in range(8):
-            ends |= flags_of(~word(data, base + 8 * step)) << (8 * step)
-        ends &= shift_right(-1, 64 - min(end - base, 64))
+        ends = matching_bytes(data, base, end, 128, 0)
         if count + count_bits(ends) > room:
             count += count_bits(ends)
             continue
@@ -198,10 +200,26 @@ def fill_slots(keys: Any, table: Any, slots: Any) -> None:
     for feature in range(len(table)):
         at, size = table[feature, KEY_START], table[feature, KEY_SIZE]
         table[feature, KEY_HEAD] = head = _key_head(keys, at, size)
+        table[feature, KEY_MASK] = low_bytes(-1, size) if size else 0
+        # What lies between the key and a lone packed value, were the value of no length.
+        frame = (
+            _SECOND | 4 << 8 | (table[feature, KIND] << 3 | _SIZED) << 16 | 2 << 24 | _FIRST << 32
+        )
+        table[feature, FRAME] = frame if table[feature, IS_SCALAR] and size < 100 else _NO_FRAME
         slot = _key_slot(keys, at, size, head, slots)
         while slots[slot] >= 0:
             slot = (slot + 1) & (len(slots) - 1)
         slots[slot] = feature
+
+
+@inlined
+def _tail_differs(data: Any, at: int, keys: Any, key: int, size: int) -> int:
+    """Compares two keys from their ninth byte on."""
+    differing, step = 0, 8
+    while step < size:
+        differing |= low_bytes(word(data, at + step) ^ word(keys, key + step), size - step)
+        step += 8
+    return differing
 
 
 @inlined
@@ -211,15 +229,12 @@ def _wanted(data: Any, at: int, size: int, keys: Any, table: Any, slots: Any) ->
     slot = _key_slot(data, at, size, head, slots)
     while True:
         feature = int(slots[index(slot)])
-        if feature < 0:
-            return -1
-        if table[index(feature), KEY_HEAD] == head and table[index(feature), KEY_SIZE] == size:
-            differing = 0
-            for step in range(8, size, 8):
-                other = word(keys, table[index(feature), KEY_START] + step)
-                differing |= low_bytes(word(data, at + step) ^ other, size - step)
-            if not differing:
-                return feature
+        if feature < 0 or (
+            table[index(feature), KEY_HEAD] == head
+            and table[index(feature), KEY_SIZE] == size
+            and not _tail_differs(data, at, keys, table[index(feature), KEY_START], size)
+        ):
+            return feature
         slot = (slot + 1) & (len(slots) - 1)
 
 
@@ -250,18 +265,77 @@ def _entry(data: Any, at: int, end: int) -> tuple[int, int, int, int]:
 
 
 @inlined
-def _lone_value(data: Any, at: int, end: int, kind: int) -> int:
-    """The value of a Feature that is one short packed number, as writers make it; else -1."""
-    size = end - at - 4
-    frame = kind << 3 | _SIZED | (size + 2) << 8 | _FIRST << 16 | size << 24
-    if not 1 <= size <= 8 or word(data, at) & 0xFFFFFFFF != frame:
-        return -1
-    value = word(data, at + 4)
-    if kind == FLOAT_LIST:
-        return value & 0xFFFFFFFF if size == 4 else -1
-    if trailing_zeros(~value & HIGH_BITS) != 8 * size - 1:
-        return -1
-    return _seven_bits_each(low_bytes(value, size))
+def _scalar_run(
+    data: Any, at: int, end: int, row: int, keys: Any, table: Any, found: Any, values: Any
+) -> tuple[int, int]:
+    """Takes entries while each is the expected feature, with one number as writers encode it.
+
+    Gives where it stopped, and the last feature that it took, or else `len(table)`.
+    """
+    last, limit = len(table), min(end, len(data) - _SCALAR_REACH)
+    while at < limit:
+        key_size, first = table[index(row), KEY_SIZE], inner_word(data, at)
+        if table[index(row), FRAME] == _NO_FRAME:
+            break
+        entry_size = first >> 8 & 255
+        size = entry_size - key_size - 8
+        frame = table[index(row), FRAME] + size * 0x010001000100
+        wrong = first & 0xFFFF00FF ^ (_FIRST | _FIRST << 16 | key_size << 24)
+        wrong |= (
+            inner_word(data, at + 4) & table[index(row), KEY_MASK] ^ table[index(row), KEY_HEAD]
+        )
+        wrong |= inner_word(data, at + 4 + key_size) & 0xFFFFFFFFFFFF ^ frame
+        if wrong | (size - 1) >> 3 or at + 2 + entry_size > end:
+            break
+        if key_size > 8 and _tail_differs(
+            data, at + 4, keys, table[index(row), KEY_START], key_size
+        ):
+            break
+        value = inner_word(data, at + 10 + key_size)
+        if table[index(row), KIND] == FLOAT_LIST:
+            if size != 4:
+                break
+        elif trailing_zeros(~value & HIGH_BITS) == 8 * size - 1:
+            value = _seven_bits_each(value & shift_right(-1, 64 - 8 * size))
+        else:
+            break
+        values[index(row)], found[index(row), _START] = value, _DONE
+        at, last, row = at + 2 + entry_size, row, found[index(row), _NEXT]
+    return at, last
+
+
+@inlined
+def _find_features(
+    data: Any, at: int, end: int, keys: Any, table: Any, slots: Any, found: Any, values: Any
+) -> bool:
+    """Fills `found` or `values` from a Features message. False if it is malformed."""
+    previous = len(table)
+    while at < end:
+        expected = found[index(previous), _NEXT]
+        at, last = _scalar_run(data, at, end, expected, keys, table, found, values)
+        previous = last if last < len(table) else previous
+        while at < end:
+            entry = at
+            tag, start, at = _field(data, at, end)
+            if tag < 0:
+                return False
+            if tag != _FIRST:
+                continue
+            key, key_stop, start, stop = _entry(data, start, at)
+            if key < 0:
+                return False
+            feature = _wanted(data, key, key_stop - key, keys, table, slots)
+            if feature < 0:
+                continue
+            found[index(previous), _NEXT] = feature
+            found[index(feature), _START], found[index(feature), _STOP] = start, stop
+            if table[index(feature), IS_SCALAR] and found[index(feature), _TRIED] != entry + 1:
+                # The run has another go at it, now that it knows which feature comes.
+                found[index(feature), _TRIED], at = entry + 1, entry
+            else:
+                previous = feature
+            break
+    return True
 
 
 @kernel(
@@ -271,10 +345,10 @@ def _lone_value(data: Any, at: int, end: int, kind: int) -> int:
     reads(np.int64, 2),
     reads(np.int32),
     writes(np.int64, 2),
-    writes(np.int32, 2),
     writes(np.int64, 3),
     writes(np.int32, 2),
     writes(bool),
+    writes(np.int64, 2),
     writes(np.int64),
 )
 def scan(
@@ -283,70 +357,41 @@ def scan(
     keys: Any,
     table: Any,
     slots: Any,
-    integers: Any,
-    floats: Any,
+    scalars: Any,
     spans: Any,
     surplus: Any,
     malformed: Any,
-    scratch: Any,
+    found: Any,
+    values: Any,
 ) -> None:
     """Finds the wanted features of each record. Of two entries with one key, the last counts.
 
-    A scalar number goes to `integers` or `floats[place, record]`; where the record does not have
-    exactly one, `surplus[feature, record]` is set to the count less 1. For any other feature,
-    `spans[place, record]` is where it lies. `scratch` has two items for each feature, and one.
+    A scalar number goes to `scalars[place, record]`; where the record does not have exactly one,
+    `surplus[feature, record]` is set to the count less 1. For any other feature,
+    `spans[place, record]` is where it lies. `found` (zeros, with a row for each feature and one
+    more) and `values` (an item for each feature) are working space.
     """
-    features = len(table)
     for record in range(len(offsets) - 1):
-        for feature in range(features):
-            scratch[2 * feature] = scratch[2 * feature + 1] = 0
-        outer, record_end, tag = offsets[record], offsets[record + 1], 0
-        while outer < record_end and tag >= 0:
-            tag, at, outer = _field(data, outer, record_end)
-            if tag != _FIRST:
-                continue
-            while at < outer and tag >= 0:
-                tag, start, at = _field(data, at, outer)
-                if tag != _FIRST:
+        at, end, sound = offsets[record], offsets[record + 1], True
+        while at < end and sound:
+            tag, start, at = _field(data, at, end)
+            sound = tag >= 0
+            if tag == _FIRST:
+                sound = _find_features(data, start, at, keys, table, slots, found, values)
+        malformed[record] = not sound
+        for feature in range(len(table)):
+            row, place = index(feature), index(table[index(feature), PLACE])
+            start = found[row, _START]
+            if start != _DONE:
+                stop, kind = found[row, _STOP], table[row, KIND]
+                if not table[row, IS_SCALAR]:
+                    spans[place, record, 0], spans[place, record, 1] = start, stop
+                    found[row, _START] = found[row, _STOP] = 0
                     continue
-                key, key_stop, start, stop = _entry(data, start, at)
-                if key < 0:
-                    tag = -1
-                    break
-                feature = _wanted(data, key, key_stop - key, keys, table, slots)
-                if feature < 0:
-                    continue
-                row = index(feature)
-                if table[row, IS_SCALAR]:
-                    value = _lone_value(data, start, stop, table[row, KIND])
-                    if value >= 0:
-                        if table[row, KIND] == FLOAT_LIST:
-                            floats[index(table[row, PLACE]), index(record)] = value
-                        else:
-                            integers[index(table[row, PLACE]), index(record)] = value
-                        start = _DONE
-                scratch[index(2 * feature)], scratch[index(2 * feature + 1)] = start, stop
-        malformed[record] = tag < 0
-        for feature in range(features):
-            start = scratch[index(2 * feature)]
-            if start == _DONE:
-                continue
-            stop, kind, place = (
-                scratch[2 * feature + 1],
-                table[feature, KIND],
-                table[feature, PLACE],
-            )
-            if not table[feature, IS_SCALAR]:
-                spans[place, record, 0], spans[place, record, 1] = start, stop
-                continue
-            count = _feature_values(
-                data, start, stop, kind, scratch, 2 * features, int(features > 0)
-            )
-            surplus[feature, record] = count - 1
-            if kind == FLOAT_LIST:
-                floats[place, record] = scratch[2 * features]
-            else:
-                integers[place, record] = scratch[2 * features]
+                count = _feature_values(data, start, stop, kind, values, feature, int(stop > start))
+                surplus[row, record] = count - 1
+            scalars[place, index(record)] = values[row]
+            found[row, _START] = found[row, _STOP] = 0
 
 
 @kernel(BYTES, reads(np.int64, 2), INT, INTS, writes(np.int64), writes(np.int64))

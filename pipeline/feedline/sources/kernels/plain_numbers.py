@@ -10,9 +10,11 @@ from feedline.sources.kernels.base import (
     INT,
     INTS,
     byte,
+    count_bits,
     index,
     inlined,
     kernel,
+    matching_bytes,
     shift_right,
     times,
     trailing_zeros,
@@ -21,7 +23,7 @@ from feedline.sources.kernels.base import (
 )
 
 UNUSED, INTEGER, REAL = range(3)
-_MINUS, _POINT, _ZERO, _LF, _CR = b"-.0\n\r"
+_MINUS, _POINT, _ZERO, _CR = b"-.0\r"
 _TENS = 10 ** np.arange(17)
 _EXACT_DIGITS = 15  # such a number and its power of ten are exact, so their quotient rounds right
 
@@ -47,7 +49,25 @@ def _digits(data: Any, at: int) -> tuple[int, int]:
     return value * _TENS[index(more)] + low, 8 + more
 
 
-@kernel(BYTES, INTS, INTS, INT, INTS, INTS, writes(np.int64, 2), writes(np.float64, 2))
+@inlined
+def _find_delimiters(data: Any, at: int, end: int, delimiter: int, found: Any) -> int:
+    """Notes their offsets and counts them. It stops early where `found` would overflow."""
+    count = 0
+    while at < end and count + 64 <= len(found):
+        bits = matching_bytes(data, at, end, 255, delimiter)
+        to, count = count, count + count_bits(bits)
+        while to < count:
+            for step in range(16):  # more than there are, to spare a branch that is hard to guess
+                found[index(to + step)] = at + trailing_zeros(bits)
+                bits &= bits - 1
+            to += 16
+        at += 64
+    return count
+
+
+@kernel(
+    BYTES, INTS, INTS, INT, INTS, INTS, writes(np.int64, 2), writes(np.float64, 2), writes(np.int64)
+)
 def parse_rows(
     data: Any,
     starts: Any,
@@ -57,46 +77,47 @@ def parse_rows(
     places: Any,
     integers: Any,
     reals: Any,
+    ends: Any,
 ) -> bool:
     """Fills `integers` and `reals[place, row]` from rows that have no quotes and end in line ends.
 
     An empty real is NaN. At anything else that is not a short, plain number it gives up: False.
+    `ends` is working space, with 64 items more than a row has fields.
     """
-    last = len(kinds) - 1
     for row in range(len(starts)):
-        at, stop = starts[row], stops[row]
-        for field in range(last + 1):
-            kind = kinds[index(field)]
+        start, stop = starts[row], stops[row] - 1
+        if stop > start and byte(data, stop - 1) == _CR:
+            stop -= 1
+        # With every field's place known first, the processor can work on several at once.
+        if _find_delimiters(data, start, stop, delimiter, ends) != len(kinds) - 1:
+            return False
+        ends[len(kinds) - 1] = stop
+        for field in range(len(kinds)):
+            at, end, kind = start, ends[index(field)], kinds[index(field)]
+            place, start = index(places[index(field)]), end + 1
             if kind == UNUSED:
-                while at < stop - 1 and byte(data, at) != delimiter:
-                    at += 1
-            else:
-                negative = byte(data, at) == _MINUS
-                if negative:
-                    at += 1
-                value, count = _digits(data, at)
-                if (count > 1) & (byte(data, at) == _ZERO):
-                    return False
-                at += count
-                if count == 0:
-                    if kind == INTEGER or negative:
-                        return False
-                    reals[index(places[index(field)]), index(row)] = np.nan
-                elif kind == INTEGER:
-                    value = -value if negative else value
-                    integers[index(places[index(field)]), index(row)] = value
-                else:
-                    fraction = decimals = 0
-                    if byte(data, at) == _POINT:
-                        fraction, decimals = _digits(data, at + 1)
-                        at += decimals + 1
-                    if count + decimals > _EXACT_DIGITS:
-                        return False
-                    scale = _TENS[index(decimals)]
-                    real = (value * scale + fraction) / scale
-                    reals[index(places[index(field)]), index(row)] = -real if negative else real
-            after = byte(data, at)
-            if after != delimiter if field < last else after != _LF and after != _CR:
+                continue
+            if at == end and kind == REAL:
+                reals[place, index(row)] = np.nan
+                continue
+            negative = byte(data, at) == _MINUS
+            at += negative
+            value, count = _digits(data, at)
+            if (count == 0) | ((count > 1) & (byte(data, at) == _ZERO)):
                 return False
-            at += 1
+            at += count
+            if kind == INTEGER:
+                integers[place, index(row)] = -value if negative else value
+            else:
+                fraction = decimals = 0
+                if byte(data, at) == _POINT:
+                    fraction, decimals = _digits(data, at + 1)
+                    at += decimals + 1
+                if count + decimals > _EXACT_DIGITS:
+                    return False
+                scale = _TENS[index(decimals)]
+                real = (value * scale + fraction) / scale
+                reals[place, index(row)] = -real if negative else real
+            if at != end:
+                return False
     return True

@@ -1,0 +1,177 @@
+import random
+
+import numpy as np
+import pytest
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+
+from feedline.graph.node import build
+from feedline_wire import DataError, SpecError
+from tests.support.reading import slots, source
+from tests.support.records import example, example_of, feature, field, varint, write_tfrecord
+
+LISTS = {"bytes": "BYTES", "float32": "FLOAT", "int64": "INT64"}
+
+
+def example_class():
+    """tf.Example by the protobuf library. Entries are a plain list, so keys need not be text."""
+
+    def member(name, number, kind, label="OPTIONAL", extra=""):
+        typed = f"type: TYPE_{kind}" if kind.isupper() else f'type_name: "{kind}"'
+        return f'field {{ name: "{name}" number: {number} label: LABEL_{label} {typed} {extra} }}'
+
+    kinds = [member(d, i + 1, f"Of{d}", extra="oneof_index: 0") for i, d in enumerate(LISTS)]
+    messages = {f"Of{d}": member("value", 1, kind, "REPEATED") for d, kind in LISTS.items()} | {
+        "Feature": "".join(kinds) + 'oneof_decl { name: "kind" }',
+        "Entry": member("key", 1, "BYTES") + member("value", 2, "Feature"),
+        "Features": member("entries", 1, "Entry", "REPEATED"),
+        "Example": member("features", 1, "Features"),
+    }
+    text = "".join(f'message_type {{ name: "{name}" {body} }}' for name, body in messages.items())
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(f'name: "e" {text}', descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+@pytest.fixture
+def parse(tmp_path):
+    def parse(records, features, batch=None):
+        node = source("from_tfrecord", write_tfrecord(tmp_path / "records", records))
+        if batch:
+            node = build("batch", node, {"batch_size": batch})
+        return slots(build("parse_example", node, {"features": features}))
+
+    return parse
+
+
+def test_every_kind_and_shape(parse):
+    features = {
+        "i": {"dtype": "int64"},
+        "f": {"dtype": "float32", "default": 2},
+        "b": {"dtype": "bytes", "default": "none"},
+        "m": {"dtype": "int64", "shape": [2, 2], "default": [[1, 2], [3, 4]]},
+        "v": {"dtype": "float32", "shape": [None]},
+    }
+    full = example(i=-(2**63), f=0.5, b=b"\0", m=[5, 6, 7, 8], v=[1.0, 2.0], other=1)
+    first, second = parse([full, example(i=300)], features)
+    np.testing.assert_equal(
+        first, {"i": -(2**63), "f": 0.5, "b": b"\0", "m": [[5, 6], [7, 8]], "v": [1, 2]}
+    )
+    np.testing.assert_equal(
+        second, {"i": 300, "f": 2, "b": b"none", "m": [[1, 2], [3, 4]], "v": []}
+    )
+    assert second["f"].dtype == second["v"].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("wanted", "value"),
+    [
+        ({"dtype": "int64"}, 1),
+        ({"dtype": "int64", "shape": [2]}, [1, 2]),
+        ({"dtype": "bytes"}, b"x"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [(example(), "is missing"), (example(k=0.5), "holds float32"), (b"no", "not a valid")],
+)
+def test_a_bad_record_fails_alone(parse, wanted, value, bad, cause):
+    first, error, last = parse([example(k=value), bad, example(k=value)], {"k": wanted})
+    np.testing.assert_equal([first, last], [{"k": value}] * 2)
+    assert "records, record 2" in str(error)
+    assert cause in str(error)
+
+
+def test_an_empty_list_is_not_missing_and_the_last_duplicate_wins(parse):
+    records = [
+        example(k=[]),
+        example_of([("k", b"")]),
+        example_of([("k", feature(0.5)), ("k", feature(2))]),
+    ]
+    error, *rest = parse(records, {"k": {"dtype": "int64", "default": 3}})
+    assert "has 0 values" in str(error)
+    assert rest == [{"k": 3}, {"k": 2}]
+
+
+def test_batches_give_arrays_and_ragged_lists(parse):
+    records = [example(n=n, b=b"x", v=list(range(n))) for n in (2, 0, 1, 1, 3)]
+    records[3] = example()
+    features = {
+        "n": {"dtype": "int64"},
+        "b": {"dtype": "bytes"},
+        "v": {"dtype": "int64", "shape": [None]},
+    }
+    first, error, last = parse(records, features, batch=2)
+    assert first["n"].tolist() == [2, 0]
+    assert first["b"].tolist() == [b"x", b"x"]
+    assert (first["v"].values.tolist(), first["v"].row_splits.tolist()) == ([0, 1], [0, 2, 2])
+    assert "item 1 of the batch" in str(error)
+    assert last["v"].row_splits.tolist() == [0, 3]
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        "int64",
+        {"dtype": "float64"},
+        {"dtype": "int64", "size": 1},
+        {"dtype": "int64", "shape": [None, 2]},
+        {"dtype": "int64", "shape": [2**40]},
+        {"dtype": "int64", "default": 0.5},
+        {"dtype": "int64", "default": 2**63},
+        {"dtype": "int64", "shape": [2], "default": [1, 2, 3]},
+        {"dtype": "bytes", "default": 1},
+    ],
+)
+def test_bad_features_are_refused(parse, wanted):
+    with pytest.raises(SpecError, match="`features`: 'k'"):
+        parse([], {"k": wanted})
+
+
+@pytest.mark.parametrize("shape", [[], [None], [2]])
+def test_mutated_records_agree_with_the_protobuf_library(parse, shape):
+    rng, oracle = random.Random(len(shape)), example_class()
+    dtypes = {"": "int64", "i": "int64", "f": "float32", "b": "bytes"}
+    dtypes |= {"a_long_name_number_1": "int64", "a_long_name_number_2": "float32"}
+
+    def encoded(dtype):
+        count = rng.choice([0, 1, 2, 70]) if shape == [None] else sum(shape) or 1
+        numbers = [rng.getrandbits(rng.choice([3, 16, 33, 56, 64])) for _ in range(count)]
+        if dtype == "int64" and rng.random() < 0.2:
+            return field(3, b"".join(b"\x08" + varint(number) for number in numbers))
+        made = {"int64": int, "float32": float, "bytes": varint}[dtype]
+        return feature(list(map(made, numbers))) if count else b""
+
+    def record():
+        names = [*dtypes, "unwanted"]
+        if rng.random() < 0.3:
+            names = rng.sample(names, len(names)) + rng.choices(names, k=2)
+        data = bytearray(example_of((name, encoded(dtypes.get(name, "int64"))) for name in names))
+        for _ in range(rng.choice([0, 1, 1, 3])):
+            data[rng.randrange(len(data))] = rng.choice([0, 1, 10, 18, 26, 128, rng.randrange(256)])
+        return bytes(data)
+
+    def expected(data):
+        entries = {e.key: e.value for e in oracle.FromString(data).features.entries}
+        element = {}
+        for name, dtype in dtypes.items():
+            found = entries.get(name.encode())
+            kind = found.WhichOneof("kind") if found is not None else None
+            element[name] = values = list(getattr(found, kind).value) if kind else []
+            if kind not in (dtype, None) or (shape != [None] and len(values) != (sum(shape) or 1)):
+                return None
+        return element
+
+    records = [record() for _ in range(1500)]
+    found = parse(records, {name: {"dtype": d, "shape": shape} for name, d in dtypes.items()})
+    compared = 0
+    for data, element in zip(records, found, strict=True):
+        try:
+            wanted = expected(data)
+        except message.DecodeError:  # perhaps only in a feature that is not read
+            continue
+        assert isinstance(element, DataError) == (wanted is None), data
+        for name, values in (wanted or {}).items():
+            ours = np.array(element[name], object).ravel().tolist()
+            assert ours == values or np.array_equal(ours, values, equal_nan=True), data
+            compared += 1
+    assert compared > 2000
