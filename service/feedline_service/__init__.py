@@ -1,1 +1,5 @@
-"""The Feedline server and its command line."""
+"""Feedline's server and command line."""
+
+from feedline_service.embedded import serve
+
+__all__ = ["serve"]

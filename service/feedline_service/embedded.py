@@ -1,0 +1,56 @@
+"""A server inside this process, for a notebook or a test."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TypeAlias
+
+from feedline_client import Client
+
+Folder: TypeAlias = str | os.PathLike[str]
+
+_STOP_SECONDS = 5
+
+
+@contextmanager
+def serve(
+    data: Folder | Sequence[Folder] | None = None,
+    functions: str | Sequence[str] | None = None,
+    *,
+    state: Folder | None = None,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    token: str | None = None,
+    memory_budget: int | str | None = None,
+    idle_timeout: float | None = None,
+) -> Iterator[Client]:
+    """Runs a server on a thread of its own, and gives a client of it.
+
+    The arguments are those of `feedline serve`, except that by default the port is any free one
+    and the state is temporary. Other processes can use the client's `url`.
+    """
+    # FastAPI, SQLAlchemy and pydantic take a second to load, which most commands do without.
+    from feedline_service.server import listening
+    from feedline_service.settings import Settings
+
+    with ExitStack() as stack:
+        settings = Settings.load(
+            data=data,
+            functions=functions,
+            state=state or stack.enter_context(tempfile.TemporaryDirectory(prefix="feedline-")),
+            host=host,
+            port=port,
+            token=token,
+            memory_budget=memory_budget,
+            idle_timeout=idle_timeout,
+        )
+        server = stack.enter_context(listening(settings))
+        thread = threading.Thread(target=server.run, name="feedline-server", daemon=True)
+        thread.start()
+        stack.callback(thread.join, _STOP_SECONDS)
+        stack.callback(server.stop)
+        client = stack.enter_context(Client(server.url, server.token))
+        client.list()  # waits until the server answers
+        yield client

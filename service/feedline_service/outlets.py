@@ -1,0 +1,122 @@
+"""A stream's way to its socket.
+
+uvicorn copies each chunk or frame to put its few bytes of framing in front, which halves the rate
+for large batches, and it cannot drop a reader that has stalled. So after the response's head, a
+stream writes to the connection's transport itself.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
+
+import anyio
+import anyio.lowlevel
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from feedline_wire.encoding import Piece
+
+Framing = Callable[[list[Piece]], list[Piece]]
+
+_FRAME_BYTES = 1 << 20  # the most that common WebSocket libraries take by default
+_BINARY_FRAME = b"\x82"
+
+
+class Outlet:
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.lost = asyncio.Event()
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.streaming = False
+        """While set, the server's shutdown cuts the connection instead of waiting for it."""
+        self._transport = transport
+
+    @staticmethod
+    def of(scope: Scope) -> "Outlet":
+        return cast(Outlet, scope["state"]["outlet"])
+
+    async def write(self, framed: list[Piece], patience: float) -> None:
+        """Returns once the kernel has taken nearly all. Cuts a reader that takes nothing for
+        `patience` seconds. Once the connection is going, it waits to be cancelled.
+        """
+        if not self._transport.is_closing():
+            self._transport.writelines(framed)
+        await anyio.lowlevel.checkpoint()  # a fast reader must not starve the others
+        while not self.writable.is_set():
+            waiting = self._transport.get_write_buffer_size()
+            with anyio.move_on_after(patience) as wait:
+                await self.writable.wait()
+            if wait.cancelled_caught and self._transport.get_write_buffer_size() >= waiting:
+                break
+        if self._transport.is_closing() or not self.writable.is_set():
+            self.cut()
+            await anyio.sleep_forever()
+
+    def cut(self) -> None:
+        self._transport.abort()
+
+
+def as_chunk(pieces: list[Piece]) -> list[Piece]:
+    return [b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n"]
+
+
+def as_frames(pieces: list[Piece]) -> list[Piece]:
+    framed: list[Piece] = []
+    for frame in _cut(pieces, _FRAME_BYTES):
+        size = sum(map(len, frame))
+        code, width = (size, 0) if size < 126 else (126, 2) if size < 1 << 16 else (127, 8)
+        framed += [_BINARY_FRAME + bytes([code]) + (size.to_bytes(width) if width else b""), *frame]
+    return framed
+
+
+def _cut(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
+    group: list[Piece] = []
+    room = size
+    for piece in pieces:
+        while len(piece) >= room:
+            view = memoryview(piece)
+            yield [*group, view[:room]]
+            piece, group, room = view[room:], [], size
+        if piece:
+            group.append(piece)
+            room -= len(piece)
+    if group:
+        yield group
+
+
+class _WithOutlet(asyncio.Protocol):
+    """Puts the connection's outlet into the state of each of its requests."""
+
+    app_state: dict[str, Any]
+
+    def connection_made(self, transport: Any) -> None:
+        self._outlet = Outlet(transport)
+        self.app_state = {**self.app_state, "outlet": self._outlet}
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._outlet.lost.set()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._outlet.writable.clear()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._outlet.writable.set()
+
+    def shutdown(self) -> None:
+        if self._outlet.streaming:
+            self._outlet.cut()
+        else:
+            super().shutdown()  # type: ignore[misc]
+
+
+class HttpProtocol(_WithOutlet, HttpToolsProtocol):
+    pass
+
+
+class WebSocketProtocol(_WithOutlet, WebSocketsSansIOProtocol):
+    pass

@@ -1,0 +1,60 @@
+"""The one place where errors become HTTP statuses."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+
+from feedline_wire import (
+    AccessError,
+    AuthError,
+    FeedlineError,
+    NotFoundError,
+    SpecError,
+    TooLargeError,
+)
+from feedline_wire.errors import error_name
+
+_STATUSES = {AuthError: 401, AccessError: 403, NotFoundError: 404, TooLargeError: 413}
+_UNPROCESSABLE = 422
+_Invalid = RequestValidationError | WebSocketRequestValidationError
+
+logger = logging.getLogger("feedline.service")
+
+
+def refusal(error: FeedlineError) -> Response:
+    status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), _UNPROCESSABLE)
+    body = json.dumps({"error": error_name(error), "detail": str(error)})
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return Response(body, status, headers, "application/json")
+
+
+def add_refusals(app: FastAPI) -> None:
+    for kind in (FeedlineError, RequestValidationError, WebSocketRequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+
+
+async def _refuse(_: HTTPConnection, error: Exception) -> Response:
+    if isinstance(error, _Invalid):
+        fault = error.errors()[0]
+        error = SpecError(f"{fault['loc'][-1]}: {fault['msg']}; found {fault['input']!r:.80}")
+    assert isinstance(error, FeedlineError)
+    return refusal(error)
+
+
+@contextmanager
+def failing_as(kind: type[FeedlineError], doing: str) -> Iterator[None]:
+    """Gives the caller a `kind` for what its input set off, and the operator the traceback."""
+    try:
+        yield
+    except FeedlineError:
+        raise
+    except Exception as error:
+        if not isinstance(error, RecursionError):
+            logger.exception("%s failed", doing)
+        raise kind(f"{doing} failed: {type(error).__name__}: {error}") from None

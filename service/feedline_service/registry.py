@@ -1,0 +1,129 @@
+"""Registered pipelines: checked and pinned once, and built again from the catalog on demand."""
+
+import hashlib
+import json
+import re
+import threading
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgpack
+
+import feedline as fl
+from feedline.elements.spec import DatasetSpec, spec_to_json
+from feedline.elements.tree import leaves
+from feedline.graph.scope import Scope
+from feedline_client.tokens import token_file, user_folder
+from feedline_service.bodies import parse_body
+from feedline_service.catalog import Catalog, Stored, catalog_files
+from feedline_service.refusals import failing_as
+from feedline_service.settings import Settings
+from feedline_wire import SpecError
+
+_ID_DIGITS = 24
+_NAME = re.compile(rf"(?!(\.\.?|[0-9a-f]{{{_ID_DIGITS}}})$)[^/]{{1,200}}")
+_MOST_BUILT, _MOST_BUILT_BYTES = 256, 1 << 30
+
+
+class Pipeline(NamedTuple):
+    id: str
+    dataset: fl.Dataset
+    spec_bytes: int
+
+
+class Registry:
+    """Its methods compute or wait for the disk, so they belong on a thread."""
+
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._settings, self.catalog = settings, catalog
+        self._built: OrderedDict[str, Pipeline] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def register(self, body: bytes) -> tuple[dict[str, Any], bool]:
+        """The description of the pipeline that a spec gives, and whether it is new."""
+        spec = parse_body(body, "the spec")
+        name = _checked_name(spec.get("name"))
+        stored = Stored(body, {})
+        dataset = self.build(spec, stored.pins)
+        with failing_as(SpecError, "describing the pipeline"):
+            id, description = _id_of(dataset, stored.pins), describe(dataset)
+        new = self.catalog.add(id, name, stored, description)
+        self._keep(Pipeline(id, dataset, len(body)))
+        return self.catalog.describe(id)[0] | ({"name": name} if name else {}), new
+
+    def find(self, key: str, earlier: Any = None) -> Pipeline:
+        """A pipeline by name or id. `earlier` is the id in a checkpoint, which a name keeps."""
+        is_id = isinstance(earlier, str) and earlier.isascii()
+        id = self.catalog.resolve(key, earlier if is_id else None)
+        if (pipeline := self._built.get(id)) is None:
+            body, pins = self.catalog.stored(id)
+            pipeline = Pipeline(id, self.build(parse_body(body, "the spec"), pins), len(body))
+        return self._keep(pipeline)
+
+    def remove(self, key: str) -> str | None:
+        id = self.catalog.remove(key)
+        with self._lock:
+            self._built.pop(id or "", None)
+        return id
+
+    def build(self, spec: dict[str, Any], pins: dict[str, Any]) -> fl.Dataset:
+        settings = self._settings
+        scope = Scope(settings.data, settings.functions, pins, hidden=_hidden(settings))
+        with failing_as(SpecError, "building the pipeline"), scope.active():
+            dataset = fl.Dataset.from_spec(spec)
+            dataset.plan.fingerprint  # noqa: B018 - planned here, so that opening a run is cheap
+        if any(isinstance(leaf, DatasetSpec) for leaf in leaves(dataset.element_spec)):
+            raise SpecError(
+                f"the pipeline's elements are {dataset.element_spec!r}, and a nested dataset "
+                "cannot be sent; end it with flat_map or interleave"
+            )
+        return dataset
+
+    def _keep(self, pipeline: Pipeline) -> Pipeline:
+        """The one built pipeline of this id, so that its runs share what it has cached."""
+        with self._lock:
+            built = self._built
+            pipeline = built.setdefault(pipeline.id, pipeline)
+            built.move_to_end(pipeline.id)
+            while len(built) > 1 and (
+                len(built) > _MOST_BUILT
+                or sum(each.spec_bytes for each in built.values()) > _MOST_BUILT_BYTES
+            ):
+                built.popitem(last=False)
+        return pipeline
+
+
+def _hidden(settings: Settings) -> tuple[Path, ...]:
+    hidden = [Path("/proc")]  # it shows the environment, and with it FEEDLINE_TOKEN
+    for state in (settings.state, user_folder().resolve()):
+        holds_data = any(folder.is_relative_to(state) for folder in settings.data)
+        hidden += [token_file(state), *catalog_files(state)] if holds_data else [state]
+    return tuple(hidden)
+
+
+def describe(dataset: fl.Dataset) -> dict[str, Any]:
+    count = dataset.cardinality()
+    return {
+        "element_spec": spec_to_json(dataset.element_spec),
+        "cardinality": {fl.INFINITE: "infinite", fl.UNKNOWN: "unknown"}.get(count, count),
+        "plan": dataset.plan.steps,
+        "rewrites": dataset.plan.rewrites,
+        "explain": dataset.explain(),
+    }
+
+
+def _id_of(dataset: fl.Dataset, pins: dict[str, Any]) -> str:
+    # The dataset's own spec is the same whatever the format, spacing and name of the posted one.
+    digest = hashlib.sha256(msgpack.packb(dataset.to_spec(binary=True), default=repr))
+    digest.update(json.dumps([dataset.plan.fingerprint, pins], sort_keys=True).encode())
+    return digest.hexdigest()[:_ID_DIGITS]
+
+
+def _checked_name(name: Any) -> str | None:
+    if name is None or (isinstance(name, str) and name.isprintable() and _NAME.fullmatch(name)):
+        return name
+    raise SpecError(
+        f"{name!r:.220} cannot be a pipeline's name, which is part of its URL: give 1 to 200 "
+        "printable characters without a slash, other than '.', '..' or an id"
+    )

@@ -1,0 +1,100 @@
+"""A listening server, from its settings to its shutdown."""
+
+import importlib.util
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import uvicorn
+
+from feedline.runtime.budget import BUDGET
+from feedline_service import bodies
+from feedline_service.app import create_app
+from feedline_service.auth import announced, server_token
+from feedline_service.catalog import Catalog
+from feedline_service.outlets import HttpProtocol, WebSocketProtocol
+from feedline_service.registry import Registry
+from feedline_service.settings import Settings
+from feedline_service.warming import warming
+from feedline_wire import RunError, SpecError
+
+_BACKLOG = 2048
+
+
+class Server:
+    """Listens from the moment it is made. `run` answers, until `stop` or a signal."""
+
+    def __init__(self, settings: Settings, listener: socket.socket, registry: Registry) -> None:
+        self.token = server_token(settings)
+        self._listener = listener
+        host, port = listener.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        config = uvicorn.Config(
+            create_app(registry, self.token, settings.idle_timeout),
+            http=HttpProtocol,
+            ws=WebSocketProtocol,
+            ws_per_message_deflate=False,  # it would be a hundred times slower
+            ws_ping_interval=None,  # a trainer that is busy does not answer pings
+            ws_max_size=bodies.MOST_OTHER,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_graceful_shutdown=1,
+        )
+        self._uvicorn = uvicorn.Server(config)
+
+    def run(self) -> None:
+        self._uvicorn.run([self._listener])
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True
+
+
+@contextmanager
+def listening(settings: Settings) -> Iterator[Server]:
+    for module in settings.functions:
+        _check_importable(module)
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        try:
+            registry = Registry(settings, stack.enter_context(closing(Catalog(settings.state))))
+            server = Server(settings, listener, registry)
+        except OSError as error:
+            raise RunError(
+                f"cannot keep state in {settings.state}: {error}; give --state"
+            ) from None
+        stack.enter_context(announced(listener.getsockname()[1], settings.state))
+        if settings.memory_budget:
+            stack.callback(setattr, BUDGET, "limit", BUDGET.limit)
+            BUDGET.limit = int(settings.memory_budget)
+        stack.enter_context(warming())
+        yield server
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise RunError(
+            f"cannot listen on {host}:{port}: {cause}; change --host or --port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def _check_importable(module: str) -> None:
+    try:
+        found = module == "__main__" or importlib.util.find_spec(module)
+    except (ImportError, ValueError):
+        found = None
+    if not found:
+        raise SpecError(
+            f"--functions {module}: there is no such module; give a dotted name such as "
+            "my_project.transforms, from the working directory or PYTHONPATH"
+        )

@@ -1,0 +1,65 @@
+"""A server's settings: from arguments, else `FEEDLINE_*` variables, else the defaults."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from feedline_client.tokens import DEFAULT_PORT, default_state
+from feedline_wire import SpecError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FEEDLINE_", env_ignore_empty=True, enable_decoding=False, frozen=True
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+    data: tuple[Path, ...] = ()
+    state: Path = Field(default_factory=default_state)
+    functions: tuple[str, ...] = ()
+    token: SecretStr | None = None
+    memory_budget: ByteSize | None = Field(None, gt=0)
+    idle_timeout: float = Field(600.0, gt=0)
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Settings in which an argument that is None counts as not given."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            raise SpecError(
+                f"--{name.replace('_', '-')} (FEEDLINE_{name.upper()}) cannot be "
+                f"{fault['input']!r}: {fault['msg'].removeprefix('Value error, ')}"
+            ) from None
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _split_folders(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return [value] if Path(value).is_dir() else list(filter(None, value.split(os.pathsep)))
+        return [value] if isinstance(value, os.PathLike) else value
+
+    @field_validator("data")
+    @classmethod
+    def _find_folders(cls, folders: tuple[Path, ...]) -> tuple[Path, ...]:
+        found = tuple(folder.expanduser().resolve() for folder in folders or [Path()])
+        for folder in found:
+            if not folder.is_dir():
+                raise ValueError(f"{folder} is not a folder")
+        return found
+
+    @field_validator("state")
+    @classmethod
+    def _find_state(cls, folder: Path) -> Path:
+        return folder.expanduser().resolve()
+
+    @field_validator("functions", mode="before")
+    @classmethod
+    def _split_modules(cls, value: Any) -> Any:
+        return value.replace(",", " ").split() if isinstance(value, str) else value

@@ -1,0 +1,98 @@
+"""Sending messages to one reader, for as long as it is there."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+import anyio.to_thread
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from feedline.runtime.run import Run
+from feedline_service.feeds import Parcel, RunFeed
+from feedline_service.outlets import Framing, Outlet, as_chunk
+from feedline_service.refusals import failing_as
+from feedline_wire import FeedlineError, RunError
+from feedline_wire.encoding import Piece, encode_error, encode_message
+from feedline_wire.framing import MEDIA_TYPE
+
+T = TypeVar("T")
+
+_HEARTBEAT_SECONDS = 1.0
+_HEARTBEAT, _END = encode_message("heartbeat"), encode_message("end")
+
+
+async def on_thread(work: Callable[..., T], *args: Any) -> T:
+    return await anyio.to_thread.run_sync(work, *args, abandon_on_cancel=True)
+
+
+async def while_connected(
+    outlet: Outlet, work: Callable[[], Awaitable[None]], run: Run[Any] | None = None
+) -> None:
+    """Does the work, with `run` going, and stops both when the reader or the server leaves."""
+    outlet.streaming = True
+    try:
+        async with anyio.create_task_group() as tasks:
+
+            async def stop_after(event: Callable[[], Awaitable[Any]]) -> None:
+                await event()
+                tasks.cancel_scope.cancel()
+                if run:
+                    run.close()
+
+            if run:
+                tasks.start_soon(run.host)
+            tasks.start_soon(stop_after, outlet.lost.wait)
+            await stop_after(work)
+    finally:
+        outlet.streaming = False
+        if run:
+            run.close()
+
+
+class Sender:
+    def __init__(self, scope: Scope, framing: Framing, idle_timeout: float) -> None:
+        self.outlet = Outlet.of(scope)
+        self._framing, self._idle_timeout = framing, idle_timeout
+
+    async def send(self, *pieces: Piece) -> None:
+        if filled := [piece for piece in pieces if len(piece)]:
+            await self.outlet.write(self._framing(filled), self._idle_timeout)
+
+    async def send_parcels(self, receive: Callable[[], Awaitable[Parcel | None]]) -> None:
+        """Sends parcels up to an `end` or `error` message. It asks for one only when the socket
+        has taken the last, which is how a slow reader slows the run.
+        """
+        try:
+            while parcel := await receive():
+                await self.send(*parcel.pieces)
+                if parcel.error:
+                    raise parcel.error
+        except FeedlineError as error:
+            await self.send(encode_error(error))
+        else:
+            await self.send(_END)
+
+    async def send_run(self, feed: RunFeed) -> None:
+        async def receive() -> Parcel | None:
+            with anyio.move_on_after(_HEARTBEAT_SECONDS), failing_as(RunError, "the run"):
+                return await feed.receive()
+            return Parcel([_HEARTBEAT], 0)
+
+        await while_connected(self.outlet, lambda: self.send_parcels(receive), feed.run)
+
+
+class MessageResponse(Response):
+    """A response whose body is what `write` sends."""
+
+    media_type = MEDIA_TYPE
+
+    def __init__(self, write: Callable[[Sender], Awaitable[None]], idle_timeout: float) -> None:
+        self.status_code, self.background = 200, None
+        self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+        self._write, self._idle_timeout = write, idle_timeout
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await self._write(Sender(scope, as_chunk, self._idle_timeout))
+        await send({"type": "http.response.body"})

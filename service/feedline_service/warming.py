@@ -1,0 +1,61 @@
+"""Loading the heavy libraries and kernels before the first pipeline needs them."""
+
+import atexit
+import importlib
+import pkgutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import feedline as fl
+from feedline.sources import kernels
+from feedline_service.refusals import logger
+
+_EXIT_SECONDS = 3
+
+
+@contextmanager
+def warming() -> Iterator[None]:
+    """Warms up on a thread, so that the server answers meanwhile."""
+    stopped = threading.Event()
+    thread = threading.Thread(target=_warm, args=(stopped,), name="feedline-warm-up", daemon=True)
+
+    def stop() -> None:
+        stopped.set()
+        thread.join(_EXIT_SECONDS)  # a thread inside a library can crash the interpreter's exit
+
+    thread.start()
+    atexit.register(stop)
+    try:
+        yield
+    finally:
+        stopped.set()
+
+
+def _warm(stopped: threading.Event) -> None:
+    tasks: list[Callable[[], object]] = [_read_table]
+    for module in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
+        tasks.append(partial(importlib.import_module, module.name))
+    for task in tasks:
+        if stopped.is_set():
+            return
+        try:
+            task()
+        except Exception as error:  # a pipeline that needs it will get the error itself
+            logger.warning("warming up failed: %s", error)
+
+
+def _read_table() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        path.write_text("count,weight,word\n1,0.5,a\n2,1.5,b\n")
+        steps = [
+            {"op": "from_csv", "files": str(path)},
+            {"op": "map", "fn": "lambda row: {**row, 'weight': np.log1p(row['weight'])}"},
+            {"op": "shuffle", "buffer_size": 2},
+            {"op": "batch", "batch_size": 2},
+        ]
+        list(fl.Dataset.from_spec({"steps": steps}))

@@ -1,0 +1,125 @@
+"""Real servers for tests, and a relay that spoils their connections."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import httpx
+
+from feedline_client import Client
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "feedline_service"]
+
+
+def wait_until(condition, seconds=20):
+    give_up = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+class ServerProcess:
+    """`feedline serve` on a free port, which it keeps when it is started again."""
+
+    def __init__(self, data, state, *flags):
+        self.data, self.state, self.flags, self.port = Path(data), Path(state), flags, 0
+
+    def start(self):
+        places = ["--port", str(self.port), "--data", str(self.data), "--state", str(self.state)]
+        self.process = subprocess.Popen(
+            [*COMMAND, "serve", *places, *self.flags],
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            cwd=ROOT,
+        )
+        line = self.process.stdout.readline()
+        assert "http://" in line, self.log()
+        self.url = line.split()[-1]
+        self.port = int(self.url.rpartition(":")[2])
+
+    def stop(self, how=signal.SIGTERM):
+        """Ends the server, and gives its exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(20)
+        finally:
+            self.process.kill()
+            self.process.stdout.close()
+
+    def log(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    @property
+    def token(self):
+        return (self.state / "token").read_text().strip()
+
+    def client(self, **options):
+        return Client(self.url, self.token, **options)
+
+    def http(self):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=30)
+
+    def __enter__(self):
+        self._log = tempfile.TemporaryFile("a+")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        with self._log:
+            self.stop()
+
+
+class Relay:
+    """Passes connections on to a loopback port, each for `allowances` bytes of its answer.
+
+    Then it cuts the connection, or with `silent` leaves it open and sends no more.
+    """
+
+    def __init__(self, port, allowances, silent=False):
+        self._port, self._allowances, self._silent = port, iter(allowances), silent
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = [self._listener]
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.connections = 0
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                far = socket.create_connection(("127.0.0.1", self._port))
+                self._sockets += [near, far]
+                self.connections += 1
+                _in_background(self._pass, near, far, sys.maxsize)
+                _in_background(self._pass, far, near, next(self._allowances, sys.maxsize))
+
+    def _pass(self, source, sink, left):
+        with contextlib.suppress(OSError):
+            while left and (data := source.recv(min(left, 1 << 16))):
+                sink.sendall(data)
+                left -= len(data)
+            if left or not self._silent:
+                sink.shutdown(socket.SHUT_WR)
+
+    def __enter__(self):
+        _in_background(self._accept)
+        return self
+
+    def __exit__(self, *_):
+        for sock in self._sockets:
+            with sock, contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+
+
+def _in_background(work, *args):
+    threading.Thread(target=work, args=args, daemon=True).start()
