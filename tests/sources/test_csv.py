@@ -30,7 +30,8 @@ def column(node, name="a"):
 @pytest.mark.parametrize(
     ("cells", "dtype", "values"),
     [
-        (["1", " -2 ", "+3"], "int64", [1, -2, 3]),
+        (["1", " -2 ", "+3", "\N{MINUS SIGN}4"], "int64", [1, -2, 3, -4]),
+        (["1.2.3", "10.100.200.100"], "str", None),
         (["1", "0.1", "1e3", "-inf"], "float64", [1.0, 0.1, 1000.0, -float("inf")]),
         (["1", "", "NA", "null"], "float64", [1.0, NAN, NAN, NAN]),
         ([str(2**60), ""], "float64", [2.0**60, NAN]),
@@ -99,6 +100,9 @@ def test_tables_as_people_save_them(write, contents, arguments, any_chunks):
         ("a,b\nx,2\ny,4\nTotal,6\n", {}, "comment='Total'"),
         ("a;b\n1,5;2\n", {}, "`decimal`"),
         ('a,b\n"1,234",2\n', {}, "`thousands`"),
+        ("a;b\n1.234,5;2\n", {"decimal": ","}, "`thousands`"),
+        ("a,b\n$1.5,1\xa0200\n(2),3\n", {}, "types={'a': 'str', 'b': 'str'}"),
+        ("a\n1\n#DIV/0!\n", {}, "`missing`"),
         ("a,b;c\n1,2;3\n", {}, "`delimiter`"),
         ("1,2\n3,4\n", {}, "header=False"),
         ("a,a\n1,2\n", {}, "several columns"),

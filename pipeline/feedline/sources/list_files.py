@@ -1,9 +1,9 @@
 """`list_files`: the paths themselves, for `interleave` and `flat_map` to read."""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
@@ -46,7 +46,8 @@ class ListFiles(ListedSource, op="list_files"):
     def data_identity(self) -> Any:
         # Names count here, since a later step may take a label from them; their folder does not.
         parts = [PurePath(path).parts for path in self._paths]
-        shared = len(os.path.commonprefix([path[:-1] for path in parts]))
+        levels = zip(*(path[:-1] for path in parts), strict=False)
+        shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
         names = repr([path[shared:] for path in parts]).encode()
         return {**self.listing.identity, "names": hashlib.sha256(names).hexdigest()[:32]}
 

@@ -54,18 +54,17 @@ class Listing:
         def find() -> dict[str, Any]:
             patterns = [files] if isinstance(files, str) else files
             found = [file for pattern in patterns for file in find_files(self._access, pattern)]
-            self._load(
-                {
-                    "paths": [path for path, _ in found],
-                    "sizes": [status.st_size for _, status in found],
-                    # As text: nanoseconds exceed the integers that some JSON readers keep exact.
-                    "times": [str(status.st_mtime_ns) for _, status in found],
-                    "digests": None,
-                }
-            )
+            pinned = {
+                "paths": [path for path, _ in found],
+                "sizes": [status.st_size for _, status in found],
+                # As text: nanoseconds exceed the integers that some JSON readers keep exact.
+                "times": [str(status.st_mtime_ns) for _, status in found],
+                "digests": None,
+            }
+            self._load(pinned)
             # With nothing to store, hashing waits until a fingerprint is asked for.
             digests = None if scope.pins is None else self.digests
-            return dict(paths=self.paths, sizes=self.sizes, times=self._times, digests=digests)
+            return {**pinned, "digests": digests}
 
         self._load(scope.pin(pin_key("files", files), find))
 
@@ -111,11 +110,13 @@ class Listing:
             if status.st_size != self.sizes[index]:
                 sizes = f"from {self.sizes[index]:,} to {status.st_size:,} bytes"
                 raise self.changed(index, f"has changed {sizes}")
-            # A copy has another time and the same contents.
+            # A copy has another time and the same contents, but only a whole hash can show that.
             if str(status.st_mtime_ns) != self._times[index] and (
-                self._digests is None or self._digest(file, index) != self._digests[index]
+                self._digests is None
+                or self._is_sampled(index)
+                or self._digest(file, index) != self._digests[index]
             ):
-                raise self.changed(index, "has changed")
+                raise self.changed(index, "has changed, or has a new modification time,")
         except BaseException:
             file.close()
             raise
@@ -127,10 +128,13 @@ class Listing:
             "restore the file, or build and register the pipeline again"
         )
 
+    def _is_sampled(self, index: int) -> bool:
+        return self.sizes[index] > max(HASHED_BYTES // len(self), _SAMPLES * _SAMPLE_BYTES)
+
     def _digest(self, file: FileIO, index: int) -> str:
         size = self.sizes[index]
         hashed = hashlib.sha256(f"{size}:".encode())
-        if size <= max(HASHED_BYTES // len(self), _SAMPLES * _SAMPLE_BYTES):
+        if not self._is_sampled(index):
             hashed.update(file.readall())
         else:
             for sample in range(_SAMPLES):

@@ -19,7 +19,7 @@ INTEGER = 4  # within int64
 REAL = 8
 BOOLEAN = 16
 WORD = 32
-GROUPED = 64  # a number only with other separators, such as 1,5
+FORMATTED = 64  # a number as a spreadsheet shows it, such as 1,5 or $3 or #DIV/0!
 LEADING_ZERO = 128
 INEXACT = 256  # an integer that float64 would round
 HUGE = 512  # an integer beyond int64
@@ -27,12 +27,19 @@ UNREADABLE = 1024
 GAP, NUMBER = EMPTY | MARKER, INTEGER | REAL | HUGE
 
 _EXACT = 2**53
+_SPACE = r"\p{Zs}"
+_DIGITS = (
+    r"[0-9]+([.,?][0-9]+)?(e[+-]?[0-9]+)?"
+    r"|[0-9]{1,3}([,?'\x{2019}\p{Zs}][0-9]{3})+([.,][0-9]+)?"
+    r"|[0-9]{1,3}(\.[0-9]{3})+,[0-9]+"
+)
 _PATTERNS = {
     INTEGER: r"[+-]?[0-9]+",
     REAL: r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)",
     BOOLEAN: r"true|false",
-    GROUPED: r"[+-]?([0-9]+,[0-9]+(e[+-]?[0-9]+)?|[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?"
-    r"|[0-9]{1,3}(\.[0-9]{3})+,[0-9]+)",
+    FORMATTED: rf"[(\p{{Sc}}+-]{{0,3}}{_SPACE}?(?:{_DIGITS}){_SPACE}?[\p{{Sc}}%)-]{{0,2}}"
+    r"|[\x{ff0d}\x{ff0e}]?[\x{ff10}-\x{ff19}][\x{ff0c}\x{ff0e}\x{ff10}-\x{ff19}.]*"
+    r"|#(DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)",
 }
 
 
@@ -169,6 +176,7 @@ def _in_plain_style(strings: Any, style: Style) -> Any:
     """Numbers without thousands separators, and with a decimal point."""
     import pyarrow.compute as pc
 
+    strings = pc.replace_substring(strings, "\N{MINUS SIGN}", "-")
     if style.thousands:
         group, point = (rf"\x{{{ord(mark):x}}}" for mark in (style.thousands, style.decimal))
         pattern = rf"^[+-]?[0-9]{{1,3}}({group}[0-9]{{2,3}})*{group}[0-9]{{3}}({point}[0-9]*)?$"
@@ -219,7 +227,7 @@ def _cause(cell: bytes, traits: int, target: Target) -> str:
         return f"{column} {lines.NOT_UTF8}"
     if traits & GAP:
         return f"{column} has no value, and {target.dtype} has no NaN; give it one in `defaults`"
-    mend = "`decimal` or `thousands`" if traits & GROUPED else "`types` or `missing`"
+    mend = "`decimal`, `thousands`, " * bool(traits & FORMATTED) + "`types` or `missing`"
     return f"{column} has {cell.decode()!r:.80}, which {target.dtype} cannot hold; see {mend}"
 
 

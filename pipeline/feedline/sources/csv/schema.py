@@ -49,8 +49,8 @@ class Survey:
     def __init__(self, source: FileSource, request: Request) -> None:
         self._source, self._request = source, request
         self._traits: dict[str, int] = {}
-        self._grouped: dict[str, str] = {}
-        """An example of a number with separators."""
+        self._formatted: dict[str, str] = {}
+        """An example of a formatted number."""
         self._layouts: dict[Layout, str] = {}
         """With one file that has it."""
         self._waiting: dict[Layout, list[Records]] = defaultdict(list)
@@ -143,9 +143,9 @@ class Survey:
                     self._traits[name] = self._traits.get(name, 0) | union
                     if union & cells.WORD:
                         break
-                    if union & cells.GROUPED:
-                        example = piece[int(np.argmax(traits == cells.GROUPED))].as_py().decode()
-                        self._grouped.setdefault(name, example)
+                    if union & cells.FORMATTED:
+                        example = piece[int(np.argmax(traits == cells.FORMATTED))].as_py().decode()
+                        self._formatted.setdefault(name, example)
         self._waiting.clear()
         self._waiting_bytes = 0
 
@@ -169,8 +169,8 @@ class Survey:
         if tops.count(cells.WORD) >= 2 and set(tops) <= {cells.WORD, cells.EMPTY}:
             raise SpecError(
                 f"{path}: the row below the header, {_shown(rows, 0)}, has words where the others "
-                "have numbers; if it holds units or names, pass it with `skip_rows` and `names`, "
-                "and if it is data, give those columns' `types`"
+                "have numbers; if it is the real header, give `skip_rows`; if it holds units, "
+                "give `skip_rows` and `names`; if it is data, give those columns' `types`"
             )
 
     def _check_bottom(self, path: str, layout: Layout, rows: Records) -> None:
@@ -205,18 +205,28 @@ class Survey:
         for layout, path in self._layouts.items():
             if problem := absent_name(layout, names, request.defaults):
                 raise SpecError(f"{path}: {problem}")
+        self._check_formats(names)
         return {name: request.types.get(name) or self._dtype(name) for name in names}
+
+    def _check_formats(self, names: list[str]) -> None:
+        """Refuses columns that look numeric to a person, and would come out as text."""
+        examples = {
+            name: self._formatted[name]
+            for name in names
+            if name in self._formatted and not self._traits[name] & (_TEXT | cells.BOOLEAN)
+        }
+        if examples:
+            raise SpecError(
+                f"these columns have cells that are not plain numbers: {examples!r:.300}; explain "
+                "them with `decimal`, `thousands` or `missing`, or keep them as text with "
+                f"types={dict.fromkeys(examples, 'str')!r:.300}"
+            )
 
     def _dtype(self, name: str) -> str:
         traits, default = self._traits.get(name, 0), self._request.defaults.get(name)
         values = traits & ~(cells.GAP | cells.UNREADABLE)
         if traits & _TEXT or (traits & cells.BOOLEAN and values != cells.BOOLEAN):
             return "str"
-        if traits & cells.GROUPED:
-            raise SpecError(
-                f"the column {name!r} has numbers such as {self._grouped[name]!r}; say what the "
-                f"separators mean with `decimal` or `thousands`, or give types={{{name!r}: 'str'}}"
-            )
         if not values:
             if default is not None:
                 return np.dtype(type(default)).name
