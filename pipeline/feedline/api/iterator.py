@@ -65,8 +65,12 @@ class DatasetIterator:
 
     def __next__(self) -> Tree:
         while (element := next(self._elements, _NOTHING)) is _NOTHING:
-            if not self._accept(self._run.next()):
-                raise StopIteration
+            try:
+                if not self._accept(self._run.next()):
+                    raise StopIteration
+            except KeyboardInterrupt:
+                del self  # a notebook keeps the traceback, which must not keep the run going
+                raise
         self._taken += 1
         return element
 

@@ -22,12 +22,12 @@ from feedline.python.declaration import undeclared
 from feedline.python.job import Job, for_user, random_state_kept
 from feedline.python.naming import HOW_TO_TRAVEL, Name, name_of
 from feedline.python.results import conformed
+from feedline.python.shipping import parcel_of
 from feedline.python.workers import CannotLoad, Parcel, on_worker
 from feedline_wire import SpecError
 
 _locks: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 _global_random_lock = threading.RLock()
-_pickling = threading.Lock()
 
 
 def _lock_for(fn: Callable[..., Any]) -> Any:
@@ -38,26 +38,6 @@ def _lock_for(fn: Callable[..., Any]) -> Any:
         return _locks.setdefault(getattr(fn, "__func__", fn), threading.RLock())
     except TypeError:  # it cannot be hashed, or weakly referred to
         return _locks.setdefault(type(fn), threading.RLock())
-
-
-def _parcel_of(fn: Callable[..., Any]) -> Parcel | None:
-    """The user's own code goes by value, so that workers see it as it is in this process."""
-    with _pickling:
-        registered = cloudpickle.list_registry_pickle_by_value()
-        modules = [m for m in inspection.users_modules(fn) if m.__name__ not in registered]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            return Parcel(cloudpickle.dumps(functools.partial(_given, fn)))
-        except Exception:  # objects may raise anything when they are pickled
-            return None
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
-
-
-def _given(fn: Callable[..., Any]) -> Callable[..., Any]:
-    return fn
 
 
 def _portable(column: Column) -> Column:
@@ -91,7 +71,7 @@ class Opaque:
         )
         self._parcel = None
         if travels and not self.declaration.thread_safe:
-            self._parcel = Parcel(cloudpickle.dumps(name.load)) if name else _parcel_of(fn)
+            self._parcel = Parcel(cloudpickle.dumps(name.load)) if name else parcel_of(fn)
         self._stays = self._parcel is None or self._changes is not None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -267,6 +268,8 @@ class Stage(Generic[T]):
         return True
 
     def _finish(self, turn: int, result: _Result) -> None:
+        if result.error:  # its frames would keep the steps upstream, and their memory, alive
+            traceback.clear_frames(result.error.__traceback__)
         with self._lock:
             if not self.is_closed:
                 self._results[turn] = result

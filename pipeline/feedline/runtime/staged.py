@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 MOST_WORKERS = 256
 _DROPPED_KEPT = 5
+_STEPS_A_STACK = 48  # a longer chain on one thread could overflow Python's stack
 
 
 def _weigh(block: Block) -> tuple[int, int]:
@@ -45,7 +46,10 @@ class StagedContext(Context):
         return self._counters[self._place(node)]
 
     def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
-        return map(partial(_counted, self.counters_of(node)), super().open(node, cursor))
+        blocks = map(partial(_counted, self.counters_of(node)), super().open(node, cursor))
+        if node.number % _STEPS_A_STACK or self._nesting or Pool.is_current():
+            return blocks
+        return Stage(blocks, None, _weigh, Counters(), self._spawn).results(eager=1)
 
     def read(self, node: Node, indices: Indices) -> Block:
         return _counted(self.counters_of(node), super().read(node, indices))

@@ -1,0 +1,58 @@
+import threading
+import time
+
+import pytest
+
+import feedline as fl
+
+
+@fl.function(thread_safe=True)
+def thread_name(x):
+    time.sleep(0.001)
+    return threading.current_thread().name
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_work_upstream_runs_on_the_pool_and_work_downstream_does_not(optimize):
+    ds = fl.Dataset.range(60).map(thread_name, 8).with_thread_pool(3, pool="decode")
+    ds = ds.map(fl.function(thread_safe=True)(lambda name: (name, thread_name(0))))
+    inside, outside = zip(*ds.with_options(optimize=optimize, max_block_rows=1), strict=True)
+    assert {"feedline-decode-0"} < set(inside) <= {f"feedline-decode-{i}" for i in range(3)}
+    assert not any("decode" in name for name in outside)
+    assert "with_thread_pool(num_threads=3, pool='decode')" in ds.explain()
+
+
+def test_steps_that_give_one_name_share_the_pool():
+    ident = fl.function(thread_safe=True)(lambda x: threading.get_ident())
+    side = fl.Dataset.range(20).map(ident)
+    both = fl.Dataset.zip([side.with_thread_pool(1, "one"), side.with_thread_pool(1, "one")])
+    assert len({thread for pair in both for thread in pair}) == 1
+    assert (
+        len(set(next(iter(fl.Dataset.zip([side.with_thread_pool(1), side.with_thread_pool(1)])))))
+        == 2
+    )
+
+
+def test_a_pipeline_that_blocks_its_pool_holds_up_no_other():
+    entered, gate = threading.Event(), threading.Event()
+
+    @fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
+    def stuck(x):
+        entered.set()
+        gate.wait(20)
+        return x
+
+    with fl.Dataset.range(3).map(stuck).with_thread_pool(1, "shared").iterate() as blocked:
+        assert entered.wait(20)
+        assert list(fl.Dataset.range(3).map(lambda x: -x).with_thread_pool(1, "shared")) == [
+            0,
+            -1,
+            -2,
+        ]
+        gate.set()
+        assert list(blocked) == [0, 1, 2]
+
+
+def test_one_name_has_one_size():
+    with pytest.raises(fl.SpecError, match="a pool has one size"):
+        fl.Dataset.range(3).with_thread_pool(2, "p").with_thread_pool(3, "p")
