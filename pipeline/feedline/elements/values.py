@@ -103,7 +103,7 @@ def as_array(value: Any) -> NDArray[Any]:
     """An array with exactly these values. Strings become an object array."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         dtype = as_dtype(value.dtype)
-        return np.asarray(value, object if dtype.kind in "US" else dtype)
+        return np.asarray(value).astype(object if dtype.kind in "US" else dtype, copy=False)
     if isinstance(value, np.ndarray):
         if not value.size:
             return value

@@ -127,7 +127,7 @@ def _method(name: str, size: Callable[..., int] | None = None) -> None:
         samples = substitute(args, example)
         if size:
             limits.check_row_bytes(size(example(text, ()), *samples))
-        result = getattr(example(text, ()), name)(*samples, **options)
+        result = getattr(example(text, ()), name.replace("index", "find"))(*samples, **options)
         if isinstance(result, list):
             return ArraySpec(dtype_of(text), [None])
         return type_of(result)  # type: ignore[no-any-return]
@@ -207,7 +207,7 @@ def _join(builder: Builder, separator: Any, parts: Any) -> Any:
 
 def _check_widths(form: str) -> None:
     if "*" in form or any(float(width) > _WIDEST_FIELD for width in re.findall(r"\d+", form)):
-        raise ValueError(f"a field may be at most {_WIDEST_FIELD} characters wide")
+        raise ValueError(f"the limit on the width of a field is {_WIDEST_FIELD} characters")
 
 
 def _format_rule(value: Array, format_spec: str = "", /) -> ArraySpec:
