@@ -124,12 +124,13 @@ class FileSource(ListedSource):
     def next_cut(self, stream: Stream, layout: Any, size: int) -> Cut | None:
         """About `size` bytes of records, or one that is larger. None at the end of the file."""
         offset = stream.offset
-        while not stream.abandoned:
+        while not stream.finished:
             cut = self.cut(stream, layout, size)
             if stream.offset > offset or cut.records.size:
+                stream.finished |= stream.complete and not stream.peek(1) and not stream.damage
                 return cut
             if stream.ended:
-                stream.abandoned = True
+                stream.finished = True
                 return Cut(Records.failed(stream.damage), 0) if stream.damage else None
             size *= 2
         return None

@@ -19,8 +19,8 @@ class Stream:
     """Whether nothing follows the bytes of the last `peek`."""
     damage: str | None = None
     """Why the contents stop early. It counts once the stream has `ended`."""
-    abandoned = False
-    """Set by a format that cannot find the next record."""
+    finished = False
+    """Whether no further record can be found."""
 
     @property
     def complete(self) -> bool:

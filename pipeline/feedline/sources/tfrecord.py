@@ -46,7 +46,7 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         if len(data) >= kernels.HEADER:
             length = kernels.length_at(as_bytes(data), 0)
             if length < 0:
-                stream.abandoned = True
+                stream.finished = True
                 cause = (
                     "the record's length fails its checksum, so nothing after it can be found; "
                     "the file is corrupt, is not a TFRecord file, or needs another `compression`"
@@ -65,7 +65,7 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         if count:
             stream.advance(int(stops[count - 1]) + kernels.FOOTER)
         elif data and stream.complete:
-            stream.abandoned = True
+            stream.finished = True
             return Cut(Records.failed("the file is truncated in the middle of this record"), 0)
         return Cut(Records(data, starts[:count], stops[:count], np.arange(count), {}), count)
 

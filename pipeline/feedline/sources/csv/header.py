@@ -17,6 +17,7 @@ FIRST_ROWS = 50
 """How many rows are compared with the header."""
 
 _SEP_LINE = re.compile(rb'sep=([^\w\r\n"\x80-\xff])[\r\n]')
+_ORDINARY_LINE = re.compile(rb"[A-Za-z][^\r\n]*+\r?\n")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
@@ -84,6 +85,10 @@ def _skip_lines(stream: Stream, count: int) -> int:
 def _first_rows(stream: Stream, dialect: Dialect, count: int) -> Records:
     """Up to `count` rows, without consuming them; at least one if there is any."""
     size = 512 * count
+    if count == 1 and (line := _ORDINARY_LINE.match(stream.peek(size * 16))):
+        special = dialect.quotes_in(line[0]) or line[0].startswith(dialect.comment or b"\n")
+        if not special:
+            return Records.single(line[0])
     while True:
         rows = cut_rows(_Ahead(stream, size), dialect, size).records
         if rows.size >= count or stream.ended or (rows.size and size >= HEAD_BYTES):
@@ -95,10 +100,10 @@ def _first_rows(stream: Stream, dialect: Dialect, count: int) -> Records:
 
 def _find_delimiter(stream: Stream, form: Form) -> bytes:
     """The one that splits the first row; among several, the one that splits the next alike."""
-    line = _first_rows(stream, form.dialect._replace(delimiter=b",", quote=b""), 1)
-    text = line.item(0) if line.size else b""
     if form.names is not None and len(form.names) == 1:
         return b","
+    line = _first_rows(stream, form.dialect._replace(delimiter=b",", quote=b""), 1)
+    text = line.item(0) if line.size else b""
     candidates = [delimiter for delimiter in DELIMITERS if delimiter in text]
     if form.dialect.quote and text.count(form.dialect.quote) % 2:  # the row has more lines
         candidates = list(DELIMITERS)

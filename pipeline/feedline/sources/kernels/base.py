@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,6 +69,38 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -
     return builder.bitcast(builder.gep(data, [at]), _I64.as_pointer())
 
 
+def _padded_load(
+    context: Any, builder: Any, array_type: Any, array: Any, at: Any, size: int
+) -> Any:
+    """`size` bytes as one integer, with zeros for those past the array's end."""
+    wide = ir.IntType(8 * size)
+    address = builder.bitcast(_address(context, builder, array_type, array, at), wide.as_pointer())
+    left = builder.sub(context.make_array(array_type)(context, builder, array).nitems, at)
+    result, spare = (cgutils.alloca_once(builder, wide) for _ in range(2))
+    with builder.if_else(builder.icmp_signed(">=", left, _I64(size)), likely=True) as (
+        inside,
+        edge,
+    ):
+        with inside:
+            builder.store(builder.load(address, align=1), result)
+        with edge:
+            builder.store(wide(0), spare)
+            count = builder.select(builder.icmp_signed(">", left, _I64(0)), left, _I64(0))
+            cgutils.raw_memcpy(builder, spare, address, count, 1)
+            builder.store(builder.load(spare), result)
+    return builder.load(result)
+
+
+@operation
+def word(_: Any, data: Any, at: Any) -> Any:
+    """Eight bytes as a little-endian integer. Those past the array's end are zero."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _padded_load(context, builder, data, values[0], values[1], 8)
+
+    return INT(data, INT), build
+
+
 @operation
 def inner_word(_: Any, data: Any, at: Any) -> Any:
     """Like `word`, for a caller that has checked that all eight bytes exist."""
@@ -123,20 +156,6 @@ def byte(data: Any, at: int) -> Any:
     return np.int64(data[index(at)])
 
 
-@helper
-def _last_bytes(data: Any, at: int) -> int:
-    value = 0
-    for step in range(len(data) - at):
-        value |= byte(data, at + step) << (8 * step)
-    return value
-
-
-@inlined
-def word(data: Any, at: int) -> int:
-    """Eight bytes as a little-endian integer. Those past the array's end are zero."""
-    return inner_word(data, at) if at + 8 <= len(data) else _last_bytes(data, at)
-
-
 @inlined
 def put_word(data: Any, at: int, value: int) -> None:
     if at + 8 <= len(data):
@@ -163,10 +182,8 @@ def _compare_64(_: Any, data: Any, at: Any, mask: Any, wanted: Any) -> Any:
             )
             return builder.shuffle_vector(first, first, ir.VectorType(lane, 64)(None))
 
-        address = builder.bitcast(
-            _address(context, builder, data, *values[:2]), vector.as_pointer()
-        )
-        masked = builder.and_(builder.load(address, align=1), spread(values[2]))
+        loaded = _padded_load(context, builder, data, values[0], values[1], 64)
+        masked = builder.and_(builder.bitcast(loaded, vector), spread(values[2]))
         return builder.bitcast(builder.icmp_unsigned("==", masked, spread(values[3])), _I64)
 
     return INT(data, INT, INT, INT), build
@@ -175,9 +192,4 @@ def _compare_64(_: Any, data: Any, at: Any, mask: Any, wanted: Any) -> Any:
 @inlined
 def matching_bytes(data: Any, at: int, end: int, mask: int, wanted: int) -> int:
     """A bit for each of up to 64 bytes from `at`, before `end`: whether `byte & mask == wanted`."""
-    if at + 64 <= len(data):
-        return _compare_64(data, at, mask, wanted) & shift_right(-1, 64 - min(end - at, 64))
-    found = 0
-    for step in range(end - at):
-        found |= (byte(data, at + step) & mask == wanted) << step
-    return found
+    return _compare_64(data, at, mask, wanted) & shift_right(-1, 64 - min(end - at, 64))

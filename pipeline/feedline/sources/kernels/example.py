@@ -114,7 +114,10 @@ def _packed_varints(data: Any, at: int, end: int, values: Any, to: int, room: in
         while ends:
             stop = base + trailing_zeros(ends) + 1
             ends &= ends - 1
-            if stop - start <= 8:
+            if stop - start <= 3:  # as token ids are
+                value = word(data, start) & (1 << 8 * (stop - start)) - 1
+                value = value & 0x7F | value >> 1 & 0x3F80 | value >> 2 & 0x1FC000
+            elif stop - start <= 8:
                 value = _seven_bits_each(low_bytes(word(data, start), stop - start))
             else:
                 value, after = _varint(data, start, stop)

@@ -29,24 +29,24 @@ _EXACT_DIGITS = 15  # such a number and its power of ten are exact, so their quo
 
 
 @inlined
-def _word_of_digits(data: Any, at: int) -> tuple[int, int]:
-    """The number in up to eight digits, and how many there are."""
-    value = word(data, at) ^ 0x3030303030303030
-    count = trailing_zeros(((value & ~HIGH_BITS) + 0x7676767676767676 | value) & HIGH_BITS) >> 3
-    value = value << (32 - 4 * count) << (32 - 4 * count)
-    value = shift_right(times(value, 10 << 8 | 1), 8) & 0x00FF00FF00FF00FF
+def _word_of_digits(data: Any, at: int, count: int) -> int:
+    """The number in one to eight digits; negative if they are not all digits."""
+    digits = (word(data, at) ^ 0x3030303030303030) << (64 - 8 * count)
+    value = shift_right(times(digits, 10 << 8 | 1), 8) & 0x00FF00FF00FF00FF
     value = shift_right(times(value, 100 << 16 | 1), 16) & 0x0000FFFF0000FFFF
-    return shift_right(times(value, 10000 << 32 | 1), 32), count
+    value = shift_right(times(value, 10000 << 32 | 1), 32)
+    return -1 if ((digits & ~HIGH_BITS) + 0x7676767676767676 | digits) & HIGH_BITS else value
 
 
 @inlined
-def _digits(data: Any, at: int) -> tuple[int, int]:
-    """The number in up to sixteen digits, and how many there are."""
-    value, count = _word_of_digits(data, at)
-    if count < 8:
-        return value, count
-    low, more = _word_of_digits(data, at + 8)
-    return value * _TENS[index(more)] + low, 8 + more
+def _digits(data: Any, at: int, count: int) -> int:
+    """The number in one to sixteen digits; negative for anything else."""
+    if index(count - 1) < index(8):
+        return _word_of_digits(data, at, count)
+    if index(count - 1) >= index(16):
+        return -1
+    high, low = _word_of_digits(data, at, count - 8), _word_of_digits(data, at + count - 8, 8)
+    return -1 if high | low < 0 else high * 10**8 + low
 
 
 @inlined
@@ -102,22 +102,20 @@ def parse_rows(
                 continue
             negative = byte(data, at) == _MINUS
             at += negative
-            value, count = _digits(data, at)
-            if (count == 0) | ((count > 1) & (byte(data, at) == _ZERO)):
+            count = end - at
+            if kind == REAL:
+                count = min(count, trailing_zeros(matching_bytes(data, at, end + 1, 255, _POINT)))
+            value = _digits(data, at, count)
+            if (value < 0) | ((count > 1) & (byte(data, at) == _ZERO)):
                 return False
-            at += count
             if kind == INTEGER:
                 integers[place, index(row)] = -value if negative else value
-            else:
-                fraction = decimals = 0
-                if byte(data, at) == _POINT:
-                    fraction, decimals = _digits(data, at + 1)
-                    at += decimals + 1
-                if count + decimals > _EXACT_DIGITS:
-                    return False
-                scale = _TENS[index(decimals)]
-                real = (value * scale + fraction) / scale
-                reals[place, index(row)] = -real if negative else real
-            if at != end:
+                continue
+            decimals = max(end - at - count - 1, 0)
+            fraction = _digits(data, end - decimals, decimals) if decimals else 0
+            if fraction < 0 or count + decimals > _EXACT_DIGITS:
                 return False
+            scale = _TENS[index(decimals)]
+            real = (value * scale + fraction) / scale
+            reals[place, index(row)] = -real if negative else real
     return True
