@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ _MOST_SPARE = 4
 
 
 class BufferPool:
-    """Lends buffers to one thread at a time. Any thread may drop them."""
+    """Safe to share between threads."""
 
     def __init__(self) -> None:
         self._spare: deque[memoryview] = deque(maxlen=_MOST_SPARE)
@@ -26,11 +27,12 @@ class BufferPool:
         return loan
 
     def _take_spare(self, size: int) -> memoryview | None:
-        for _ in range(len(self._spare)):
-            memory = self._spare.pop()
-            if size <= len(memory) <= 2 * size:
-                return memory
-            self._spare.appendleft(memory)
+        with suppress(IndexError):  # another thread took the last one
+            for _ in range(len(self._spare)):
+                memory = self._spare.pop()
+                if size <= len(memory) <= 2 * size:
+                    return memory
+                self._spare.appendleft(memory)
         return None
 
 

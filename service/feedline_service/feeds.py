@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import anyio.to_thread
 
 from feedline.elements.block import Block
 from feedline.elements.columns import Dense
-from feedline.elements.tree import leaves, map_tree
+from feedline.elements.tree import leaves, map_tree, paths
 from feedline.runtime.ranks import Delivery
 from feedline_service.refusals import failing_as
 from feedline_service.registry import Pipeline
@@ -16,7 +18,11 @@ from feedline_wire.encoding import Encoder, Piece, encode_message
 _CHECKPOINT_SECONDS = 0.25
 _READ_BYTES = 16 << 20
 _FEWEST_GATHERED = 4  # fewer rows are quicker to encode one by one
+_LEAF_OVERHEAD, _MOST_OVERHEAD = 96, 2 << 20  # bytes of header and padding
 _ID_KEY = "pipeline"
+
+_Rest: TypeAlias = tuple[int, Block] | None
+"""Rows that are still to be encoded, and the index of the first."""
 
 
 class Parcel(NamedTuple):
@@ -43,6 +49,7 @@ class RunFeed:
         self.id, self.place = pipeline.id, place
         self.elements = self.bytes = 0
         self._encoder = Encoder()
+        self._rest: _Rest = None
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         with failing_as(RunError, "opening the stream"):
             self.run = pipeline.dataset.plan.open(self._package, resume=resume, **place)
@@ -56,26 +63,39 @@ class RunFeed:
 
     async def receive(self) -> Parcel | None:
         """The next parcel, or None at the end. Safe to cancel."""
-        parcel, self._opening = self._opening or await self.run.receive(), None
-        if parcel:
-            self.elements += parcel.elements
-            self.bytes += sum(map(len, parcel.pieces))
+        if self._opening:
+            parcel, self._opening = self._opening, None
+        elif self._rest:
+            parcel, self._rest = await anyio.to_thread.run_sync(self._encode, *self._rest)
+        elif packed := await self.run.receive():
+            parcel, self._rest = packed
+        else:
+            return None
+        self.elements += parcel.elements
+        self.bytes += sum(map(len, parcel.pieces))
         return parcel
 
-    def _package(self, delivery: Delivery) -> Parcel:
-        parcel = Parcel.of(
-            _encode(self._encoder, delivery.index, delivery.block), delivery.block.rows
-        )
+    def _package(self, delivery: Delivery) -> tuple[Parcel, _Rest]:
+        parcel, rest = self._encode(delivery.index, delivery.block)
         if (now := time.monotonic()) >= self._checkpoint_due:
             self._checkpoint_due = now + _CHECKPOINT_SECONDS
             parcel.pieces.insert(0, self._checkpoint(delivery.checkpoint()))
-        return parcel
+        return parcel, rest
+
+    def _encode(self, index: int, block: Block) -> tuple[Parcel, _Rest]:
+        """The block's first rows. Messages of small rows are many times their size, which the
+        memory budget does not count, so the rest waits until the reader wants it.
+        """
+        overhead = sum(len(path) + _LEAF_OVERHEAD for path in paths(block.columns))
+        rows = min(block.rows, max(1, _MOST_OVERHEAD // (overhead + _LEAF_OVERHEAD)))
+        parcel = Parcel.of(_pieces(self._encoder, index, block.slice(0, rows)), rows)
+        return parcel, (index + rows, block.slice(rows, block.rows)) if rows < block.rows else None
 
     def _checkpoint(self, state: dict[str, Any]) -> bytes:
         return encode_message("checkpoint", state={**state, _ID_KEY: self.id})
 
 
-def _encode(encoder: Encoder, index: int, block: Block) -> Iterator[Piece]:
+def _pieces(encoder: Encoder, index: int, block: Block) -> Iterator[Piece]:
     if block.rows >= _FEWEST_GATHERED and all(
         isinstance(column, Dense) and not column.array.dtype.hasobject
         for column in leaves(block.columns)

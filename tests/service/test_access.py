@@ -69,6 +69,13 @@ def test_reads_are_confined_to_the_data(tmp_path, state):
             client.register(lines("**/tok*"))
 
 
+def test_a_pattern_passes_over_the_state(tmp_path):
+    (tmp_path / "good.txt").write_text("good\n")
+    with feedline_service.serve(data=tmp_path, state=tmp_path / "state") as client:
+        for files in ("**/*.txt", "**/*", "."):
+            assert list(client.stream(client.register(lines(files))["id"])) == ["good"]
+
+
 def test_only_allowed_modules_are_called(client):
     steps = [{"op": "range", "stop": 3}, {"op": "map", "fn": {"call": "math:sqrt"}}]
     with pytest.raises(AccessError, match="--functions"):

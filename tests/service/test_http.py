@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline_client import SpecError, TooLargeError
+from feedline_client import NotFoundError, SpecError, TooLargeError
 from tests.support.servers import ROOT
 
 
@@ -49,7 +49,7 @@ def test_deleting_one_name_leaves_the_other(client):
     assert client.describe(odd)["names"] == [odd]
     client.delete(odd)
     for key in (id, odd, "twin"):
-        with pytest.raises(fl.NotFoundError):
+        with pytest.raises(NotFoundError):
             client.describe(key)
 
 

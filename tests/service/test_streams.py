@@ -11,8 +11,15 @@ import pytest
 from websockets.sync.client import connect
 
 import feedline as fl
-from feedline_client import AsyncClient, CheckpointError, DataError, FeedlineError, SpecError
-from tests.support.servers import wait_until
+from feedline_client import (
+    AsyncClient,
+    CheckpointError,
+    DataError,
+    FeedlineError,
+    NotFoundError,
+    SpecError,
+)
+from tests.support.waiting import settled, until
 
 SHUFFLED = fl.Dataset.range(240).shuffle(50, seed=1).batch(4)
 NEVER = fl.Dataset.range(2).repeat().filter("lambda x: x < 0")
@@ -125,7 +132,7 @@ def test_mistakes_are_refused_when_the_stream_is_opened(client, transport, shuff
     ]:
         with pytest.raises(kind, match=words):
             client.stream(shuffled, **{"transport": transport, **arguments})
-    with pytest.raises(fl.NotFoundError, match="no such name"):
+    with pytest.raises(NotFoundError, match="no such name"):
         client.stream("no such name", transport=transport)
 
 
@@ -145,12 +152,20 @@ def test_a_stalled_reader_stops_the_work(server, client, transport):
     before = psutil.Process(server.process.pid).memory_info().rss
     with client.stream(id, transport=transport) as stream:
         next(stream)
-        seen = []
-        wait_until(lambda: seen.append(active_runs(client, id)) or seen[-10:] == seen[-1:] * 10)
-        assert seen[-1][0]["bytes"] < 64 << 20
+        assert settled(lambda: active_runs(client, id)[0]["bytes"]) < 64 << 20
         assert psutil.Process(server.process.pid).memory_info().rss - before < 300 << 20
         assert next(stream)[0] == 100_000 + len(transport)
-    wait_until(lambda: not active_runs(client, id))
+    until(lambda: not active_runs(client, id))
+
+
+def test_wide_small_rows_are_encoded_only_as_they_are_read(client):
+    wide = fl.Dataset.from_tensor_slices(
+        {f"c{i}": np.arange(60_000).astype("i1") for i in range(30)}
+    )
+    id = client.register(wide)["id"]
+    with client.stream(id) as stream:
+        assert settled(lambda: active_runs(client, id)[0]["bytes"]) < 32 << 20
+        assert [row["c29"] for row in stream] == np.arange(60_000).astype("i1").tolist()
 
 
 def test_dropping_a_stream_cancels_a_run_that_sends_nothing(client, transport):
@@ -160,7 +175,7 @@ def test_dropping_a_stream_cancels_a_run_that_sends_nothing(client, transport):
         stream = client.stream(id, transport=transport)
         assert len(active_runs(client, id)) == 1
         del stream
-        wait_until(lambda: not active_runs(client, id))
+        until(lambda: not active_runs(client, id))
     finally:
         gc.enable()
 
@@ -178,7 +193,7 @@ def test_thousands_of_kept_batches_need_no_descriptors(server, client):
     )
     script = """
 import resource, sys
-from feedline_client import Client
+from feedline_client import NotFoundError, Client
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 kept = list(Client(sys.argv[1]).stream("kept"))
 assert [(a.min(), a.max()) for a in kept] == [(i, i) for i in range(5000)]
@@ -216,7 +231,7 @@ async def test_the_async_client(server, transport):
         assert rows([batch async for batch in resumed]) == rows(SHUFFLED.iterate(epoch=1))
         assert (await client.stats("async"))["runs"]
         await client.delete("async")
-        with pytest.raises(fl.NotFoundError):
+        with pytest.raises(NotFoundError):
             await client.stream("async")
 
 

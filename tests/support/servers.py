@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
 
 import httpx
@@ -16,14 +15,6 @@ from feedline_client import Client
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "feedline_service"]
-
-
-def wait_until(condition, seconds=20):
-    give_up = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up, "the condition never held"
-        time.sleep(0.02)
-    return result
 
 
 class ServerProcess:
