@@ -200,7 +200,8 @@ def test_untouched_leaves_pass_through_and_constants_are_read_only():
     [
         "(s.indices, s.values, s.dense_shape, s.to_dense(), s.to_dense(-1))",
         "(r.values, r.row_splits, len(r))",
-        "(fl.Sparse(s.indices, s.values * 2, s.dense_shape), fl.Ragged(r.values + 1, r.row_splits))",
+        "fl.Sparse(s.indices, s.values * 2, s.dense_shape)",
+        "fl.Ragged(r.values + 1, r.row_splits)",
     ],
 )
 def test_sparse_and_ragged_can_be_taken_apart_and_made(body):

@@ -13,6 +13,7 @@ from feedline.api.batching import BatchingMethods
 from feedline.api.files import FileMethods
 from feedline.api.indexing import IndexingMethods
 from feedline.api.iterator import DatasetIterator
+from feedline.api.nesting import NestingMethods
 from feedline.api.origins import OriginMethods
 from feedline.api.steps import StepMethods
 from feedline.elements.tree import Tree
@@ -21,12 +22,15 @@ from feedline.graph.arguments import expected
 from feedline.graph.codec import SPEC_VERSION, decode, encode_steps
 from feedline.graph.node import operator_for, suggestion
 from feedline.graph.options import checked_options
+from feedline.operators.nested.calls import register_dataset_calls
 from feedline_wire import AccessError, SpecError
 
 _SPEC_KEYS = ["name", "steps", "options", "version"]
 
 
-class Dataset(OriginMethods, FileMethods, StepMethods, BatchingMethods, IndexingMethods):
+class Dataset(
+    OriginMethods, FileMethods, StepMethods, BatchingMethods, NestingMethods, IndexingMethods
+):
     """Start one with a source, such as `Dataset.from_csv`. Each method gives a new dataset."""
 
     @property
@@ -138,3 +142,4 @@ class Dataset(OriginMethods, FileMethods, StepMethods, BatchingMethods, Indexing
 
 
 Nested.as_dataset = Dataset
+register_dataset_calls()

@@ -64,6 +64,8 @@ class Builder:
         """How many calls that can fail have been made."""
         self.iterated: list[Any] = []
         """The lists and dicts that were looped over, since the tracer last emptied this."""
+        self.parameters: tuple[Tree, ...] = ()
+        """Those of the outermost function."""
         self._region = Region()
         self._known: dict[tuple[Region, Any], Call] = {}
         self._steps = self._operations = self._constant_bytes = 0
@@ -293,11 +295,17 @@ class Builder:
             return map_leaf_arrays(frozen, as_element(value))
         return self.cast(value, ArraySpec(value.spec.dtype)) if is_python(value) else value
 
+    def isolated(self, run: Callable[[], Any]) -> Any:
+        """Runs the body of a function, which must leave nothing behind."""
+        return run()
+
     def nested(self, body: Callable[..., Any], specs: tuple[Tree, ...]) -> Lambda:
         """A function of its own, made by calling `body` with its arguments."""
         parameters, region = map_tree(Parameter, specs), Region()
+        self.parameters = self.parameters or parameters
         with self.inside(region):
-            outputs = self.element(self.plain(body(*substitute(parameters, lambda leaf: leaf))))
+            result = self.isolated(lambda: body(*substitute(parameters, lambda leaf: leaf)))
+            outputs = self.element(self.plain(result))
         region.seal(outputs)
         number_sites(region)
         return Lambda(parameters, region)

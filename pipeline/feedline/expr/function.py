@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import getitem, itemgetter
 from typing import Any
 
 import numpy as np
 
-from feedline.elements.columns import Column, Dense, concat_columns
+from feedline.elements.columns import Column, Dense, concat_columns, size_of
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.expr import limits
 from feedline.expr.blockwise import BlockProgram
 from feedline.expr.expression import KEY, Call, Expr, Region
+from feedline.expr.kernel import repeated
 from feedline.expr.outcome import Outcome
 from feedline.expr.printer import Printer
 from feedline.expr.rowwise import RowProgram
@@ -141,6 +143,37 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<{self.text}>"
+
+
+class Enclosed(Function):
+    """A function inside a function, with the values that it closes over for one element."""
+
+    def __init__(self, inner: Function, values: tuple[Any, ...]) -> None:
+        """`inner` takes the values as its last argument."""
+        vars(self).update(vars(inner))
+        vars(self).pop("call", None)
+        self._inner, self._values = inner, values
+        self._widest = max(inner._widest, sum(map(size_of, values)))
+
+    def evaluate(self, arguments: tuple[Tree, ...], rows: int, keys: Bits | None = None) -> Outcome:
+        captured = tuple(repeated(value, rows) for value in self._values)
+        return super().evaluate((*arguments, captured), rows, keys)
+
+    @cached_property
+    def _block_program(self) -> BlockProgram:
+        return self._inner._block_program
+
+    @cached_property
+    def call(self) -> Callable[..., Tree]:
+        inner, values = self._inner.call, self._values
+        return lambda arguments, key=None: inner((*arguments, values), key)
+
+
+@dataclass(frozen=True)
+class Unbound:
+    """A function inside a function, which is built once its step says what it will be given."""
+
+    bind: Callable[[tuple[Tree, ...]], Function]
 
 
 def number_sites(region: Region) -> None:

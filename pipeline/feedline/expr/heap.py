@@ -39,8 +39,9 @@ class Heap:
         return value
 
     def own_all(self, tree: Any) -> None:
-        for part in parts_of(self.own(tree)) or ():
-            self.own_all(part)
+        if id(tree) not in self._births:
+            for part in parts_of(self.own(tree)) or ():
+                self.own_all(part)
 
     def fix(self, value: Any) -> Any:
         """Forbids changes to a value that is captured, or that stands for one of two."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -40,7 +41,7 @@ Part: TypeAlias = tuple[Indices, Outcome]
 class Kernel:
     def __init__(self, call: Call) -> None:
         primitive = specialized(call)
-        self._call = call
+        self._call, self._planned = call, primitive.planned
         self._row = invoker(row_function(call, primitive), call, self._read)
         given = primitive.signature.bind(*call.args, **call.kwargs).arguments
         varying = {primitive.role(key) for key, value in given.items() if holes(value)}
@@ -65,6 +66,8 @@ class Kernel:
     def __call__(self, columns: Sequence[Column], rows: int) -> Outcome:
         try:
             result = self._whole(columns) if self._whole else None
+            if self._planned:
+                result = self._planned(columns, rows)
             if result is None and (self._dense or self._ragged):
                 columns = [c if isinstance(c, Dense) else _as_arrays(c) for c in columns]
                 result = self._by_form(columns, rows)
@@ -91,7 +94,9 @@ class Kernel:
             elif not isinstance(column, Dense):
                 return None
         if self._sized and form is self._dense:
-            size = fixed_bytes(self._rule(next(self._rows([c.slice(0, 1) for c in columns]))))
+            size = fixed_bytes(
+                self._rule(next(rows_of(self._call, [c.slice(0, 1) for c in columns], 1)))
+            )
             limits.check_row_bytes(size)
             if rows > 1 and rows * size > limits.STEP_BYTES:
                 raise limits.BlockTooLarge
@@ -100,14 +105,11 @@ class Kernel:
     def _uniform(self, columns: Sequence[Column], rows: int) -> Outcome:
         return self([column.as_dense() or column for column in columns], rows)
 
-    def _rows(self, columns: Sequence[Column]) -> zip[tuple[Any, ...]]:
-        return zip(*map(leaves_of, self._call.inputs, columns), strict=True)
-
     def _by_rows(self, columns: Sequence[Column], rows: int) -> Outcome:
         row, spec = self._row, self._call.spec
         measured = (rows > 1 and not fixed_bytes(spec)) or getattr(spec, "is_string", False)
         results, errors, nbytes = [], {}, 0
-        for index, values in enumerate(self._rows(columns)):
+        for index, values in enumerate(rows_of(self._call, columns, rows)):
             try:
                 results.append(row(values))
             except NOT_A_ROWS_FAULT:
@@ -120,8 +122,12 @@ class Kernel:
         return Outcome(_column(results, spec) if results else None, errors)
 
 
-def leaves_of(expr: Expr, column: Column) -> Any:
-    """A column's rows as row functions take them."""
+def rows_of(call: Call, columns: Sequence[Column], rows: int) -> Iterator[tuple[Any, ...]]:
+    """The values of a call's inputs for each row, as row functions take them."""
+    return zip(*map(_leaves, call.inputs, columns), strict=True) if columns else repeat((), rows)
+
+
+def _leaves(expr: Expr, column: Column) -> Any:
     if isinstance(expr.spec, PythonSpec) and isinstance(column, Dense):
         return column.array.tolist()
     return column.rows()

@@ -1,4 +1,4 @@
-"""The changes that a traced callable may make: to its own containers, and to arrays it alone holds."""
+"""What a traced callable may change: its own containers, and arrays that it alone holds."""
 
 from collections.abc import Callable
 from typing import Any

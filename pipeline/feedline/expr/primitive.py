@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias
@@ -63,7 +63,9 @@ class Primitive:
     ragged: Form | None = None
     """For when some are `Varying` and the others `Dense`."""
     whole: Form | None = None
-    """Tried first, on the columns as they come: for Arrow strings and nested datasets."""
+    """Tried first, on the columns as they come: for Arrow strings."""
+    planned: Callable[[Sequence[Column], int], Column | None] | None = None
+    """For a call that gives datasets: takes the columns of its inputs and their length."""
     safe: Callable[[Call], bool] = never
     """Whether no row can make this call fail."""
     specialize: Callable[[Call], Primitive] | None = None

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.tree import Tree
-from feedline.elements.values import as_element, frozen
+from feedline.elements.values import Nested, as_element, frozen
 from feedline.expr import limits, mutation, semantics
 from feedline.expr.builder import Builder, Name
 from feedline.expr.function import Function
@@ -71,14 +71,26 @@ class _Record:
     original: Any
 
 
+class _TracingBuilder(Builder):
+    def __init__(self, heap: Heap) -> None:
+        super().__init__()
+        self._heap = heap
+
+    def isolated(self, run: Callable[[], Any]) -> Any:
+        result, changes = self._heap.apart(run)
+        if changes:
+            raise Unsupported("a function inside it changes a value that is not its own")
+        return result
+
+
 class _Tracer:
     def __init__(self) -> None:
-        self.builder, self.heap = Builder(), Heap()
+        self.heap = Heap()
+        self.builder: Builder = _TracingBuilder(self.heap)
         self.frames: list[Frame] = []
         self._adopted: dict[int, tuple[Any, Any]] = {}
 
     def call(self, callee: Any, *args: Any) -> Any:
-        self.heap.own_all(args)
         return semantics.call(self.builder, callee, args, {})
 
     def global_value(self, namespace: dict[str, Any], name: str) -> Any:
@@ -111,6 +123,8 @@ class _Tracer:
         """The value that stands for a Python object."""
         if type(value) in _PLAIN or isinstance(value, np.dtype):
             return value
+        if value is Nested.as_dataset:
+            return Name("Dataset")
         if id(value) in OBJECTS:
             return Name(OBJECTS[id(value)][0])
         if id(value) not in self._adopted:
@@ -157,6 +171,8 @@ class _Tracer:
         if kind is partial:
             parts = self.adopt((value.func, value.args, value.keywords), name)
             return self._partial(*parts)
+        if kind is MethodType and value.__self__ is Nested.as_dataset:
+            return semantics.resolve(f"Dataset.{value.__name__}")
         if kind is MethodType:
             return self._partial(*self.adopt((value.__func__, (value.__self__,), {}), name))
         if kind is BuiltinMethodType and type(value.__self__) in (dict, str, bytes, np.ndarray):
@@ -204,6 +220,7 @@ class _Tracer:
             if len(self.frames) >= limits.BRANCH_NESTING:
                 raise limits.past_limit("nested calls", limits.BRANCH_NESTING)
             code = definition.code
+            self.heap.own_all(args)
             names = _bind(definition, args, kwargs)
             names.update(zip(code.co_freevars, definition.cells, strict=True))
             if code.co_name == "<genexpr>":

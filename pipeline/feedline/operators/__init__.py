@@ -8,6 +8,7 @@ from feedline.operators import (  # noqa: F401
     holding,
     mapping,
     mixing,
+    nested,
     origin,
     packing,
     padding,

@@ -50,6 +50,12 @@ class Feed:
         while self._waiting and self._used >= len(self._waiting[0]):
             self._used -= len(self._waiting.popleft())
 
+    def skip(self, slots: int) -> None:
+        """Moves past this many slots, or to the end, without holding them."""
+        while slots and (waiting := self.fill()):
+            self.drop(dropped := min(slots, waiting))
+            slots -= dropped
+
     def take(self, slots: int) -> Block:
         block = self.peek(slots)
         self.drop(len(block))

@@ -35,7 +35,7 @@ _OPERATORS = {
     "<=": "less_equal", ">": "greater", ">=": "greater_equal", "-x": "negative", "+x": "positive",
     "~x": "invert", "abs": "absolute",
 }  # fmt: skip
-# These are correctly rounded, so neither the layout nor NumPy's scalar arithmetic shows in a result.
+# These are correctly rounded, so neither layout nor NumPy's scalar arithmetic shows in a result.
 _EXACT = {*_OPERATORS.values(), "maximum", "minimum", "sqrt", "square", "floor", "ceil"} - {"power"}
 _SPECIAL_POWERS = (-1, 0, 0.5, 1, 2)
 

@@ -153,6 +153,13 @@ def _dense(a: Any, index: Any) -> Column | None:
 def _ragged(a: Any, index: Any) -> Column | None:
     if type(index) is tuple:
         return None
+    if (
+        isinstance(a, Dense)
+        and a.array.ndim == 2
+        and not a.array.strides[0]
+        and type(index) is slice
+    ):
+        a = a.array[0]  # one array that all rows share
     if not isinstance(a, Column):
         if is_vectors(index) and index.values.dtype.kind in "iu":
             return _looked_up(a, index)

@@ -1,4 +1,4 @@
-"""Products and norms. Matrices are multiplied a row at a time, as one large product rounds apart."""
+"""Products and norms. Matrices are multiplied a row at a time: one large product rounds apart."""
 
 from typing import Any
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import feedline.primitives  # noqa: F401  # fills the table that the parser and tracer read
 from feedline.elements.tree import Tree, leaves
-from feedline.expr.function import Function
+from feedline.expr.function import Function, Unbound
 from feedline.expr.parser import parse
 from feedline.expr.tracer import Untraceable, trace
 from feedline.graph.arguments import expected
@@ -34,6 +34,8 @@ def bind(
     """
     if isinstance(fn, Function | Opaque):
         return fn
+    if isinstance(fn, Unbound):
+        return fn.bind(parameters)
     if isinstance(fn, str):
         return parse(fn, parameters)
     if (

@@ -1,0 +1,170 @@
+"""The datasets that a step's function gives for its input, in the two ways they can be read."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.elements.block import Block, Cursor
+from feedline.elements.columns import Column
+from feedline.elements.segments import Indices, offsets_of
+from feedline.elements.spec import DatasetSpec
+from feedline.elements.tree import Tree
+from feedline.expr.limits import BlockTooLarge
+from feedline.expr.primitive import Suspects
+from feedline.graph.context import Context, cursor_of
+from feedline.graph.node import Node, Transform
+from feedline.graph.sites import assign_sites
+from feedline.operators.calling import Calls, applied, bind_for
+from feedline.operators.feed import Feed
+from feedline.operators.nested.calls import Examples, learning_from
+from feedline.operators.nested.planned import Segments, expanded
+from feedline.python.binding import Bound
+from feedline.python.probe import Unlearned
+from feedline_wire import DataError, RunError, SpecError
+
+
+class Small(NamedTuple):
+    """Consecutive slots of the input whose datasets are in memory. A failed slot has no members."""
+
+    cursor: Cursor
+    position: int
+    members: Block
+    offsets: Indices
+    failures: dict[int, DataError]
+
+    @property
+    def slots(self) -> int:
+        return len(self.offsets) - 1
+
+    def slice(self, start: int, stop: int) -> "Small":
+        offsets = self.offsets[start : stop + 1]
+        return Small(
+            self.cursor.after(start),
+            self.position + start,
+            self.members.slice(int(offsets[0]), int(offsets[-1])),
+            offsets - offsets[0],
+            {slot - start: e for slot, e in self.failures.items() if start <= slot < stop},
+        )
+
+
+class Lazy(NamedTuple):
+    """One slot of the input, whose dataset runs as a pipeline of its own."""
+
+    cursor: Cursor
+    position: int
+    node: Node
+
+
+class Flattening(Calls, Transform):
+    """A step that gives the elements of the datasets that its function makes."""
+
+    @property
+    def is_random(self) -> bool:
+        return True  # as those datasets may be
+
+    @property
+    def can_fail(self) -> bool:
+        return True
+
+    def bind_maker(self, key: str, parameters: tuple[Tree, ...], examples: Examples) -> Tree:
+        """Binds the function that makes the datasets, and gives the spec of their elements."""
+        with learning_from(examples):
+            fn = bind_for(getattr(self, key), parameters, examples)
+        self.settle(**{key: fn})
+        if isinstance(fn.spec, Unlearned):
+            return fn.spec
+        if not isinstance(fn.spec, DatasetSpec):
+            raise SpecError(
+                f"`{key}` gives {fn.spec!r}, but must give one dataset, "
+                "such as Dataset.from_tensor_slices(x) or Dataset.zip([a, b])"
+            )
+        return fn.spec.element_spec
+
+    def datasets(
+        self, ctx: Context, fn: Bound, feed: Feed, position: int
+    ) -> Iterator[Small | Lazy]:
+        """What `fn` gives for the rest of the feed, which stands at this position."""
+        pace = ctx.pace(self)
+        while waiting := feed.fill():
+            piece = feed.take(min(waiting, pace.rows))
+            began = time.perf_counter()
+            made = self._made(ctx, fn, piece, position)
+            seconds, nbytes = 0.0, 0
+            for part in _parts(made, position):
+                seconds += time.perf_counter() - began
+                if isinstance(part, Small):
+                    nbytes += part.members.nbytes
+                ctx.check_cancelled()
+                yield part
+                began = time.perf_counter()
+            pace.record(len(piece), nbytes, seconds)
+            position += len(piece)
+
+    def dataset_at(self, ctx: Context, fn: Bound, feed: Feed, position: int) -> Lazy:
+        """The next slot's dataset, for one that a checkpoint left half read."""
+        made = self._made(ctx, fn, feed.take(1), position)
+        if not made.rows:
+            raise RunError(f"{self.label}: the input is not what it was at the checkpoint")
+        return Lazy(cursor_of(made), position, next(iter(made.columns.rows())))
+
+    def _made(self, ctx: Context, fn: Bound, piece: Block, position: int) -> Block:
+        positions = np.arange(position, position + len(piece))
+        return applied(ctx, self, fn, piece, positions) if piece.rows else piece
+
+    def opened(self, ctx: Context, lazy: Lazy, cursor: Sequence[Any] | None) -> Iterator[Block]:
+        node = lazy.node
+        if any(step.is_random for step in node.walk()):
+            node = assign_sites(node)
+        return map(self._blamed, ctx.nested(self, lazy.position).open(node, cursor))
+
+    def _blamed(self, block: Block) -> Block:
+        if not block.failures:
+            return block
+        where = f"in a dataset of {self.label}"
+        return replace(
+            block, failures={s: DataError(f"{where}, {e}") for s, e in block.failures.items()}
+        )
+
+
+def _parts(made: Block, position: int) -> Iterator[Small | Lazy]:
+    """A block of datasets, cut where one must be read lazily."""
+    try:
+        small, segments = _small_ones(made.columns, made.rows)
+    except BlockTooLarge:
+        half = len(made) // 2
+        yield from _parts(made.slice(0, half), position)
+        yield from _parts(made.slice(half, len(made)), position + half)
+        return
+    slots, lengths = made.row_slots(), np.zeros(len(made), np.int64)
+    lengths[slots[small]] = segments.lengths
+    whole = Small(
+        cursor_of(made), position, segments.members, offsets_of(lengths), dict(made.failures)
+    )
+    start = 0
+    for row in np.delete(np.arange(made.rows), small).tolist() if len(small) < made.rows else ():
+        slot = int(slots[row])
+        if slot > start:
+            yield whole.slice(start, slot)
+        (node,) = made.columns.slice(row, row + 1).rows()
+        yield Lazy(whole.cursor.after(slot), position + slot, node)
+        start = slot + 1
+    if start < len(made):
+        yield whole.slice(start, len(made)) if start else whole
+
+
+def _small_ones(datasets: Column, rows: int) -> tuple[Indices, Segments]:
+    """The rows whose datasets can be made at once, and their elements."""
+    small = np.arange(rows)
+    while len(small):
+        try:
+            return small, expanded(datasets if len(small) == rows else datasets.take(small))
+        except Suspects as suspects:
+            small = small[~suspects.rows]
+        except BlockTooLarge:
+            if rows > 1:
+                raise
+            small = small[:0]
+    return small, Segments(Block(None, 0), np.zeros(1, np.int64))
