@@ -12,7 +12,10 @@ from feedline.expr.heap import Heap
 from feedline.expr.limits import Unsupported
 from feedline.expr.typing import dtype_of, is_leaf, shape_of, type_of
 
-METHODS = {list: ("append", "extend", "insert", "pop"), dict: ("update", "pop", "setdefault")}
+METHODS: dict[type, tuple[str, ...]] = {
+    list: ("append", "extend", "insert", "pop"),
+    dict: ("update", "pop", "setdefault"),
+}
 
 
 def change(

@@ -183,7 +183,7 @@ class _Walker:
             return then() if condition else otherwise()
         scope = next(scope for scope in names.maps if not isinstance(scope, _LoopNames))
         self._builder.spend_on(len(scope))
-        before, changed = dict(scope), set()
+        before, changed = dict(scope), set[str]()
 
         def apart(side: Any) -> Any:
             value = side()

@@ -198,7 +198,7 @@ def _python_number(kind: type, spec: ArraySpec) -> Primitive:
     def rule(x: Array, /) -> ArraySpec:
         if kind is not bool:
             scalar(x)
-        elif type_of(x).is_fixed and np.prod(shape_of(x) or ()) != 1:
+        elif set(shape_of(x) or ()) - {1, None}:
             raise SpecError(
                 f"a condition needs one value, found {describe(x)}; use np.where, .any() or .all()"
             )

@@ -14,7 +14,7 @@ from feedline.elements.columns import Column, Dense, Strings
 from feedline.elements.spec import ArraySpec, common_shape
 from feedline.expr.builder import Builder
 from feedline.expr.expression import Call, Expr, holes
-from feedline.expr.primitive import Array, Loose, Primitive, always, register
+from feedline.expr.primitive import Array, Loose, Macro, Primitive, always, register
 from feedline.expr.semantics import Once, View, as_key, call, items_of, operate
 from feedline.expr.typing import (
     BOOL,
@@ -261,7 +261,7 @@ def _view(name: str) -> None:
     register(view, f"dict.{name}")
 
 
-for _name, _macro in {
+_BUILTINS: dict[str, Macro] = {
     "range": _range,
     "zip": _zip,
     "enumerate": _enumerate,
@@ -279,7 +279,8 @@ for _name, _macro in {
     "max": _extreme("max", ">"),
     "any": _quantifier("any", "|"),
     "all": _quantifier("all", "&"),
-}.items():
+}
+for _name, _macro in _BUILTINS.items():
     register(_macro, _name, original=getattr(builtins, _name))
 for _name in ("keys", "values", "items"):
     _view(_name)

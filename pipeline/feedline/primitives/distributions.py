@@ -40,15 +40,16 @@ def _high_product(a: keys.Bits, b: keys.Bits) -> keys.Bits:
     low_half = np.uint64(0xFFFFFFFF)
     a_low, a_high, b_low, b_high = a & low_half, a >> 32, b & low_half, b >> 32
     middle = a_high * b_low + (a_low * b_low >> 32)
-    if not b_high.any():
-        return middle >> 32
-    return a_high * b_high + (middle >> 32) + (a_low * b_high + (middle & low_half) >> 32)
+    high: keys.Bits = middle >> 32
+    if b_high.any():
+        high += a_high * b_high + (a_low * b_high + (middle & low_half) >> 32)
+    return high
 
 
 def _standard_normal(bits: keys.Bits) -> Floats:
     """The Box-Muller transform."""
     radius = np.sqrt(-2.0 * np.log(_open_unit(bits)))
-    return radius * np.cos(2.0 * np.pi * keys.unit(_more(bits, 0)))  # type: ignore[no-any-return]
+    return radius * np.cos(2.0 * np.pi * keys.unit(_more(bits, 0)))
 
 
 def normal(bits: keys.Bits, loc: NDArray[Any], scale: NDArray[Any]) -> Floats:

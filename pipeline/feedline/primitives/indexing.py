@@ -169,7 +169,7 @@ def _ragged(a: Any, index: Any) -> Column | None:
         first, count, step = _bounds(index, np.full(rows, len(a)))
         reserve(count, a.itemsize)
         return vectors(a[_stepped(first, count, step)], count)
-    column = a.as_varying()
+    column: Any = a.as_varying()
     if isinstance(index, slice):
         return _slice(column, index)
     if (
@@ -179,7 +179,7 @@ def _ragged(a: Any, index: Any) -> Column | None:
     ):
         return _pick(column, integers(index, len(column)))
     if isinstance(index, Column) and is_vectors(column) and is_vectors(other := index.as_varying()):
-        return _gather(column, other)
+        return _gather(column, other)  # type: ignore[arg-type]
     return None
 
 
@@ -194,7 +194,7 @@ def _looked_up(table: NDArray[Any], index: Varying) -> Column:
 
 def _suspect_values(wrong: NDArray[np.bool_], column: Varying) -> None:
     if wrong.any():
-        suspect(np.diff(offsets_of(wrong)[column.offsets]) > 0)  # type: ignore[arg-type]
+        suspect(np.diff(offsets_of(wrong.astype(np.int64))[column.offsets]) > 0)
 
 
 def _bounds(item: slice, lengths: Indices) -> tuple[Indices, Indices, int]:
@@ -215,7 +215,7 @@ def _bounds(item: slice, lengths: Indices) -> tuple[Indices, Indices, int]:
     return first, np.maximum(span if step == 1 else -(-span // step), 0), step
 
 
-def _stepped(starts: Any, counts: Indices, step: int) -> Indices:
+def _stepped(starts: Any, counts: Indices, step: int) -> Any:
     if step == 1:
         return run_indices(starts, counts)[0]
     return run_indices(0, counts)[0] * step + np.repeat(

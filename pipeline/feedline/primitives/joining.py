@@ -58,7 +58,7 @@ def _common_dtype(arrays: Sequence[Any], dtype: Any) -> np.dtype[Any]:
     found = np.result_type(*set(map(dtype_of, arrays)))
     if dtype is not None and not np.can_cast(found, dtype, "same_kind"):
         raise SpecError(f"cannot join {found} values as {dtype}; use .astype")
-    return found if dtype is None else dtype  # type: ignore[no-any-return]
+    return found if dtype is None else dtype
 
 
 def _agreed(arrays: Sequence[Any], axis: int | None = None) -> list[int | None] | None:

@@ -81,7 +81,7 @@ def _quiet(name: str, fn: Callable[..., Any]) -> Callable[..., Any]:
         if count < fewest and core not in ("max", "min"):
             dtype = np.asarray(fn(np.ones(2, a.dtype), **_only(options, "dtype"))).dtype
             shape = _reduced(a.shape, axis, options.get("keepdims", False))
-            return np.full(shape, np.nan, dtype)  # type: ignore[arg-type]
+            return np.full(shape, np.nan, dtype)
         if name == core or a.dtype.kind != "f" or not count:
             return fn(a, axis, **options)
         lacking = (~np.isnan(a)).sum(axis, keepdims=True) < fewest

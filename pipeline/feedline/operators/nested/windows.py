@@ -15,6 +15,7 @@ from feedline.graph.arguments import flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Transform
 from feedline.operators.feed import Feed
+from feedline_wire import DataError
 
 
 class Window(Transform, op="window"):
@@ -67,7 +68,7 @@ class Window(Transform, op="window"):
         lengths = np.minimum((len(slots) - 1 - starts) // stride + 1, self.size)
         if stride > 1 or (count > 1 and self._shift != self.size):
             slots = slots.take(run_indices(0, lengths)[0] * stride + np.repeat(starts, lengths))
-        offsets, failures = offsets_of(lengths), {}
+        offsets, failures = offsets_of(lengths), dict[int, DataError]()
         if slots.failures:
             failed = np.searchsorted(offsets, list(slots.failures), "right") - 1
             for window, error in zip(failed.tolist(), slots.failures.values(), strict=True):
