@@ -4,17 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
+from feedline_wire.folders import default_state, user_folder
 
 DEFAULT_PORT = 8470
-
-
-def user_folder() -> Path:
-    return platformdirs.user_state_path("feedline", appauthor=False)
-
-
-def default_state() -> Path:
-    return Path(os.environ.get("FEEDLINE_STATE") or user_folder()).expanduser()
 
 
 def token_file(state: Path) -> Path:

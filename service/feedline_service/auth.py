@@ -11,10 +11,11 @@ from pathlib import Path
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from feedline_client.tokens import port_note, token_file, user_folder
+from feedline_client.tokens import port_note, token_file
 from feedline_service.refusals import refusal
 from feedline_service.settings import Settings
 from feedline_wire import AuthError
+from feedline_wire.folders import user_folder
 
 _OPEN_PATHS = frozenset({"/healthz", "/openapi.json", "/docs"})
 

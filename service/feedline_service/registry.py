@@ -8,18 +8,17 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgpack
-
 import feedline as fl
 from feedline.elements.spec import DatasetSpec, spec_to_json
 from feedline.elements.tree import leaves
 from feedline.graph.scope import Scope
-from feedline_client.tokens import token_file, user_folder
+from feedline_client.tokens import token_file
 from feedline_service.bodies import parse_body
 from feedline_service.catalog import Catalog, Stored, catalog_files
 from feedline_service.refusals import failing_as
 from feedline_service.settings import Settings
 from feedline_wire import SpecError
+from feedline_wire.folders import user_folder
 
 _ID_DIGITS = 24
 _NAME = re.compile(rf"(?!(\.\.?|[0-9a-f]{{{_ID_DIGITS}}})$)[^/]{{1,200}}")
@@ -69,7 +68,7 @@ class Registry:
 
     def build(self, spec: dict[str, Any], pins: dict[str, Any]) -> fl.Dataset:
         settings = self._settings
-        scope = Scope(settings.data, settings.functions, pins, hidden=_hidden(settings))
+        scope = Scope(settings.data, settings.functions, pins, _hidden(settings), settings.state)
         with failing_as(SpecError, "building the pipeline"), scope.active():
             dataset = fl.Dataset.from_spec(spec)
             dataset.plan.fingerprint  # noqa: B018 - planned here, so that opening a run is cheap
@@ -115,9 +114,12 @@ def describe(dataset: fl.Dataset) -> dict[str, Any]:
 
 def _id_of(dataset: fl.Dataset, pins: dict[str, Any]) -> str:
     # The dataset's own spec is the same whatever the format, spacing and name of the posted one.
-    digest = hashlib.sha256(msgpack.packb(dataset.to_spec(binary=True), default=repr))
-    digest.update(json.dumps([dataset.plan.fingerprint, pins], sort_keys=True).encode())
-    return digest.hexdigest()[:_ID_DIGITS]
+    facts = [dataset.to_spec(binary=True), dataset.plan.fingerprint, sorted(pins.items())]
+    return _digest(json.dumps(facts, default=_digest).encode())[:_ID_DIGITS]
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _checked_name(name: Any) -> str | None:

@@ -7,8 +7,9 @@ from typing import Any, Self
 from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from feedline_client.tokens import DEFAULT_PORT, default_state
+from feedline_client.tokens import DEFAULT_PORT
 from feedline_wire import SpecError
+from feedline_wire.folders import default_state
 
 
 class Settings(BaseSettings):

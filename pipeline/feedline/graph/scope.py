@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from feedline_wire.folders import default_state
+
 T = TypeVar("T")
 
 
@@ -22,6 +24,13 @@ class Scope:
     """JSON-ready findings, such as file lists and schemas. A catalog stores them with the spec."""
     hidden: tuple[Path, ...] = ()
     """Resolved folders that may not be read even under `data`, such as a server's own state."""
+    state: Path | None = None
+    """A server's `--state`."""
+
+    @property
+    def state_folder(self) -> Path:
+        """Where indexes and snapshots are kept. It may not exist yet, or be read-only."""
+        return self.state or default_state()
 
     def pin(self, key: str, find: Callable[[], T]) -> T:
         """What `find` gave when this pipeline was first registered."""

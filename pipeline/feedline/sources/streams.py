@@ -1,11 +1,9 @@
 """A file's contents as a stream that can be looked into before it is consumed."""
 
-import os
 from collections.abc import Iterator
-from io import FileIO
 
-from feedline.sources.access import retried
 from feedline.sources.listing import Listing
+from feedline.sources.stored import StoredFile
 
 
 class Damaged(Exception):
@@ -40,43 +38,21 @@ class FileStream(Stream):
     """The stored bytes of one file of a listing. Advancing costs nothing."""
 
     def __init__(self, listing: Listing, index: int) -> None:
-        self._listing, self._index = listing, index
-        self._file: FileIO | None = None
-        self._modified = 0
-        self._window, self._window_offset = b"", 0
+        self.file = StoredFile(listing, index)
+        self._window: bytes | None = None
+        self._window_offset = 0
 
     def peek(self, size: int) -> bytes:
-        left = max(self._listing.sizes[self._index] - self.offset, 0)
+        left = max(self.file.size - self.offset, 0)
         size, start = min(size, left), self.offset - self._window_offset
-        if (size and not 0 <= start <= len(self._window) - size) or self._file is None:
-            self._window = retried(self._listing.paths[self._index], lambda: self._read(size))
+        if self._window is None or (size and not 0 <= start <= len(self._window) - size):
+            self._window = self.file.read_at(self.offset, size)
             self._window_offset, start = self.offset, 0
         self.ended = size == left
         return self._window[start : start + size]
 
-    def _read(self, size: int) -> bytes:
-        try:
-            if self._file is None:
-                self._file = self._listing.open(self._index)
-                self._modified = os.fstat(self._file.fileno()).st_mtime_ns
-            self._file.seek(self.offset)
-            data = self._file.read(size)
-            while len(data) < size and (more := self._file.read(size - len(data))):
-                data += more
-            if len(data) < size:
-                raise self._listing.changed(self._index, "has been cut short")
-            if (modified := os.fstat(self._file.fileno()).st_mtime_ns) != self._modified:
-                self._listing.open(self._index).close()
-                self._modified = modified
-        except OSError:
-            self.close()  # a handle on a network file system may have gone stale
-            raise
-        return data
-
     def close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            file.close()
+        self.file.close()
 
 
 class DecodedStream(Stream):
