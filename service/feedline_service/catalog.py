@@ -1,5 +1,7 @@
 """What a server keeps across restarts: pipelines by id, and the names that point to them."""
 
+import os
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,8 @@ import sqlalchemy as sa
 from feedline_wire import NotFoundError, RunError
 
 FORMAT = 1
+# A larger spec gets a file: SQLite would hold its lock for seconds, and never free the space.
+_LARGEST_INLINE = 1 << 20
 
 _tables = sa.MetaData()
 _pipelines = sa.Table(
@@ -20,7 +24,7 @@ _pipelines = sa.Table(
     sa.Column("id", sa.String, unique=True, nullable=False),
     sa.Column("description", sa.JSON, nullable=False),
     sa.Column("pins", sa.JSON, nullable=False),
-    sa.Column("spec", sa.LargeBinary, nullable=False),
+    sa.Column("spec", sa.LargeBinary),
 )
 # Every id that a name has pointed to, so that a checkpoint can keep an earlier one.
 _names = sa.Table(
@@ -38,15 +42,15 @@ class Stored(NamedTuple):
     pins: dict[str, Any]
 
 
-def catalog_files(state: Path) -> tuple[Path, Path]:
-    return state / "catalog.sqlite", state / "catalog.sqlite-journal"
+def catalog_files(state: Path) -> tuple[Path, Path, Path]:
+    return state / "catalog.sqlite", state / "catalog.sqlite-journal", state / "catalog.specs"
 
 
 class Catalog:
     """Safe to share between threads. A change is on disk when its method returns."""
 
     def __init__(self, state: Path) -> None:
-        self._path, _ = catalog_files(state)
+        self._path, _, self._specs = catalog_files(state)
         state.mkdir(0o700, parents=True, exist_ok=True)
         self._path.touch(0o600)  # specs can hold data
         self._engine = sa.create_engine(sa.URL.create("sqlite", database=str(self._path)))
@@ -68,10 +72,13 @@ class Catalog:
 
     def add(self, id: str, name: str | None, stored: Stored, description: dict[str, Any]) -> bool:
         """Points the name to the id, and tells whether the id is new."""
-        with self._transaction() as db:
+        with self._drafted(stored.spec) as draft, self._transaction() as db:
             new = not _exists(db, id)
             if new:
                 row = {"id": id, "description": description, **stored._asdict()}
+                if draft:
+                    draft.replace(self._specs / id)
+                    row["spec"] = None
                 db.execute(_pipelines.insert(), row)
             if name is not None:
                 db.execute(_names.update().where(_names.c.name == name).values(current=False))
@@ -88,7 +95,9 @@ class Catalog:
     def stored(self, id: str) -> Stored:
         with self._transaction() as db:
             query = sa.select(_pipelines.c.spec, _pipelines.c.pins)
-            return Stored(*db.execute(query.where(_pipelines.c.id == _resolve(db, id))).one())
+            spec, pins = db.execute(query.where(_pipelines.c.id == _resolve(db, id))).one()
+        with self._translating():
+            return Stored(spec or (self._specs / id).read_bytes(), pins)
 
     def describe(self, key: str | None = None) -> list[dict[str, Any]]:
         """The description of one pipeline, or of all in the order of their registration."""
@@ -115,15 +124,38 @@ class Catalog:
                 return None
             db.execute(_names.delete().where(_names.c.id == id))
             db.execute(_pipelines.delete().where(_pipelines.c.id == id))
+            db.commit()
+            (self._specs / id).unlink(missing_ok=True)
         return id
 
     @contextmanager
+    def _drafted(self, spec: bytes) -> Iterator[Path | None]:
+        """A temporary file that holds the spec, if it is a large one."""
+        if len(spec) <= _LARGEST_INLINE:
+            yield None
+            return
+        with self._translating():
+            self._specs.mkdir(0o700, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._specs) as folder:
+                with (draft := Path(folder, "draft")).open("wb") as file:
+                    file.write(spec)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield draft
+
+    @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
+        with self._translating(), self._lock, self._engine.connect() as db:
+            yield db
+            db.commit()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
         try:
-            with self._lock, self._engine.begin() as db:
-                yield db
-        except sa.exc.DBAPIError as error:
-            raise RunError(f"the catalog {self._path} failed: {error.orig}") from None
+            yield
+        except (sa.exc.DBAPIError, OSError) as error:
+            cause = getattr(error, "orig", error)
+            raise RunError(f"the catalog {self._path} failed: {cause}") from None
 
 
 def _exists(db: sa.Connection, id: str) -> bool:

@@ -52,7 +52,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, tuple):
         return {"$tuple": list(map(as_json, value))}
     if isinstance(value, Sparse | Ragged):
-        parts = {name: as_json(getattr(value, name)) for name in value.__match_args__}
+        parts = [as_json(getattr(value, name)) for name in value.__match_args__]
         return {f"${type(value).__name__.lower()}": parts}
     if isinstance(value, np.ndarray) and value.size > _MOST_VALUES:
         first = as_json(value.flat[:_SHOWN_OF_LARGE])

@@ -1,10 +1,12 @@
 """A listening server, from its settings to its shutdown."""
 
 import importlib.util
+import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import uvicorn
 
@@ -20,6 +22,7 @@ from feedline_service.warming import warming
 from feedline_wire import RunError, SpecError
 
 _BACKLOG = 2048
+_LOOPBACK_BUFFER = 1 << 19
 
 
 class Server:
@@ -85,7 +88,17 @@ def _listen(host: str, port: int) -> socket.socket:
             f"cannot listen on {host}:{port}: {cause}; change --host or --port"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    if ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        _tune_for_loopback(listener)
     return listener
+
+
+def _tune_for_loopback(listener: socket.socket) -> None:
+    """Without a network to fill, a small buffer keeps bytes in the cache, and pacing only slows."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LOOPBACK_BUFFER)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
 
 def _check_importable(module: str) -> None:

@@ -77,9 +77,13 @@ def test_a_pattern_passes_over_the_state(tmp_path):
 
 
 def test_only_allowed_modules_are_called(client):
-    steps = [{"op": "range", "stop": 3}, {"op": "map", "fn": {"call": "math:sqrt"}}]
+    def calling(name):
+        return {"steps": [{"op": "range", "stop": 3}, {"op": "map", "fn": {"call": name}}]}
+
+    allowed = client.register(calling("tests.support.functions:double"))["id"]
+    assert list(client.stream(allowed)) == [0, 2, 4]
     with pytest.raises(AccessError, match="--functions"):
-        client.register({"steps": steps})
+        client.register(calling("math:sqrt"))
 
 
 def test_a_catalog_of_a_later_format_is_refused(tmp_path):

@@ -50,6 +50,7 @@ def test_a_restart_keeps_the_catalog_the_files_and_the_streams(tmp_path):
     with ServerProcess(tmp_path, tmp_path / "state") as server, server.client() as client:
         described, token = client.register(lines), server.token
         client.register(ENDLESS, name="endless")
+        client.register(fl.Dataset.from_tensor_slices(np.arange(10**6)), name="large")
         streams = [client.stream("endless", transport=way) for way in ("http", "websocket")]
         impatient = client.stream("endless", deadline=0.2)
         server.stop(signal.SIGKILL)
@@ -68,6 +69,9 @@ def test_a_restart_keeps_the_catalog_the_files_and_the_streams(tmp_path):
         assert next(impatient)[0] == len(taken) * 50_000
         assert (client.describe("lines"), server.token) == (described, token)
         assert list(client.stream("lines")) == ["one", "two"]
+        assert client.read("large", -1) == 999_999
+        client.delete("large")
+        assert sum(file.stat().st_size for file in server.state.rglob("*")) < 10**6
         assert client.register(lines)["id"] != described["id"]
         assert list(client.stream("lines")) == ["one", "two", "three"]
 
