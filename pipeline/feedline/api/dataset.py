@@ -16,6 +16,7 @@ from feedline.api.iterator import DatasetIterator
 from feedline.api.nesting import NestingMethods
 from feedline.api.origins import OriginMethods
 from feedline.api.steps import StepMethods
+from feedline.api.tables import TableMethods
 from feedline.elements.tree import Tree
 from feedline.elements.values import Nested
 from feedline.graph.arguments import expected
@@ -29,7 +30,13 @@ _SPEC_KEYS = ["name", "steps", "options", "version"]
 
 
 class Dataset(
-    OriginMethods, FileMethods, StepMethods, BatchingMethods, NestingMethods, IndexingMethods
+    OriginMethods,
+    FileMethods,
+    TableMethods,
+    StepMethods,
+    BatchingMethods,
+    NestingMethods,
+    IndexingMethods,
 ):
     """Start one with a source, such as `Dataset.from_csv`. Each method gives a new dataset."""
 

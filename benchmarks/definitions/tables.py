@@ -1,0 +1,120 @@
+"""The tables in the benchmark of the sources. A column's first letter tells its type."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet
+
+import feedline as fl
+from benchmarks.definitions.source_case import Case
+
+PART_ROWS, PARTS = 50_000, 4
+QUERY = "SELECT * FROM clicks"
+
+
+def parts(scale: float, texts: int = 4, marks: str = "") -> Iterator[pa.Table]:
+    """Four integers and four floats a row, two categories, and phrases that may hold `marks`."""
+    rng = np.random.default_rng(0)
+    letters = list("abcdefghijklmnopqrstuvwxyz")
+    words = ["".join(rng.choice(letters, size)) for size in rng.integers(3, 10, 5000)]
+    words[: len(marks) * 50] = [f"so{mark}" for mark in marks] * 50
+    phrases = [" ".join(words[i] for i in row) for row in rng.integers(5000, size=(PART_ROWS, 6))]
+    pools = [pa.array(words[-20:]), pa.array(words[-2000:]), *[pa.array(phrases)] * 2][:texts]
+    for _ in range(max(1, round(PARTS * scale))):
+        columns = {f"i{n}": rng.integers(10 ** (1 + 2 * n), size=PART_ROWS) for n in range(4)}
+        columns |= {f"f{n}": rng.lognormal(2, 1.5, PART_ROWS).round(3) for n in range(4)}
+        for n, pool in enumerate(pools):
+            columns[f"s{n}"] = pool.take(rng.integers(len(pool), size=PART_ROWS))
+        yield pa.table(columns)
+
+
+def write_with(
+    writer: Callable[..., pa.ipc.RecordBatchFileWriter], name: str, **content: object
+) -> Callable[[Path, float], None]:
+    def write(folder: Path, scale: float) -> None:
+        with writer(str(folder / name), next(parts(1, **content)).schema) as file:
+            for part in parts(scale, **content):
+                file.write_table(part)
+
+    return write
+
+
+def csv_case(quoting: str, **content: object) -> Case:
+    options = pa.csv.WriteOptions(quoting_style=quoting)
+    parsing = pa.csv.ParseOptions(newlines_in_values=quoting != "none")
+    return Case(
+        write_with(partial(pa.csv.CSVWriter, write_options=options), "table.csv", **content),
+        fl.Dataset.from_csv,
+        lambda folder: [len(pa.csv.read_csv(folder / "table.csv", parse_options=parsing))],
+        in_tfdata=True,
+    )
+
+
+def write_jsonl(folder: Path, scale: float) -> None:
+    with (folder / "table.jsonl").open("w") as file:
+        for part in parts(scale):
+            file.writelines(f"{json.dumps(row)}\n" for row in part.to_pylist())
+
+
+def bare_arrow(folder: Path) -> Iterator[int]:
+    with pa.OSFile(str(folder / "table.arrow")) as file:
+        yield from map(len, pa.ipc.open_stream(file))
+
+
+def write_numpy(folder: Path, scale: float) -> None:
+    shape = (round(20_000 * scale), 32, 32, 3)
+    np.save(folder / "images.npy", np.random.default_rng(0).integers(256, size=shape, dtype="u1"))
+
+
+def write_sqlite(folder: Path, scale: float) -> None:
+    with closing(sqlite3.connect(folder / "table.db")) as database, database:
+        names = next(parts(1)).column_names
+        types = {"i": "INTEGER", "f": "REAL", "s": "TEXT"}
+        database.execute(f"CREATE TABLE clicks({', '.join(f'{n} {types[n[0]]}' for n in names)})")
+        for part in parts(scale):
+            rows = zip(*part.to_pydict().values(), strict=True)
+            database.executemany(f"INSERT INTO clicks VALUES({','.join('?' * len(names))})", rows)
+
+
+def bare_sqlite(folder: Path) -> Iterator[int]:
+    with closing(sqlite3.connect(folder / "table.db")) as database:
+        yield from map(len, iter(partial(database.execute(QUERY).fetchmany, 1024), []))
+
+
+CASES = {
+    "csv-numbers": csv_case("none", texts=0),
+    "csv-text": csv_case("none"),
+    "csv-quoted": csv_case("needed", marks=',"\n'),
+    "jsonl": Case(
+        write_jsonl,
+        lambda folder: fl.Dataset.from_jsonl(folder),
+        lambda folder: [len(pa.json.read_json(folder / "table.jsonl"))],
+    ),
+    "parquet": Case(
+        write_with(pa.parquet.ParquetWriter, "table.parquet"),
+        lambda folder: fl.Dataset.from_parquet(folder),
+        lambda folder: map(len, pa.parquet.ParquetFile(folder / "table.parquet").iter_batches()),
+    ),
+    "arrow": Case(
+        write_with(pa.ipc.new_stream, "table.arrow"),
+        lambda folder: fl.Dataset.from_parquet(folder),
+        bare_arrow,
+    ),
+    "numpy": Case(
+        write_numpy,
+        lambda folder: fl.Dataset.from_numpy(folder),
+        lambda folder: [len(np.load(folder / "images.npy"))],
+        batch_size=256,
+    ),
+    "sqlite": Case(
+        write_sqlite, lambda folder: fl.Dataset.from_sql(folder / "table.db", QUERY), bare_sqlite
+    ),
+}
