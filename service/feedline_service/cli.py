@@ -75,9 +75,11 @@ def serve(
         memory_budget=memory_budget,
         idle_timeout=idle_timeout,
     )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), listening(settings) as server:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        # A request hops between threads, and each hop waits this long for one that is computing.
+        sys.setswitchinterval(0.0005)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(f"Feedline is serving at {server.url}", flush=True)
         server.run()
 
