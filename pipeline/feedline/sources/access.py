@@ -68,10 +68,15 @@ class Access:
 
     def entries(self, folder: str) -> list[tuple[str, bool]]:
         """The names in a folder, each with whether it may be a folder itself."""
-        place = self._descriptor(folder) if _OPENS_BY_PART else self._locate(folder)
+        inside = self._locate(folder).rstrip(os.sep) + os.sep
+        place = self._descriptor(folder) if _OPENS_BY_PART else inside
         try:
             with os.scandir(place) as found:
-                return [(entry.name, not entry.is_file(follow_symlinks=False)) for entry in found]
+                return [
+                    (entry.name, not entry.is_file(follow_symlinks=False))
+                    for entry in found
+                    if not self._is_hidden(inside + entry.name)
+                ]
         finally:
             if isinstance(place, int):
                 os.close(place)
@@ -83,9 +88,12 @@ class Access:
             return place
         place = os.path.realpath(place)
         self._root_of(place, path)
-        if (place + os.sep).lower().startswith(self._hidden):
+        if self._is_hidden(place):
             raise AccessError(f"{path} leads to the server's own state, which no pipeline may read")
         return place
+
+    def _is_hidden(self, place: str) -> bool:
+        return (place + os.sep).lower().startswith(self._hidden)
 
     def _root_of(self, place: str, path: str) -> str:
         for root in map(str, self._roots or ()):
