@@ -1,17 +1,14 @@
 """Loading the heavy libraries and kernels before the first pipeline needs them."""
 
 import atexit
-import importlib
-import pkgutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import feedline as fl
-from feedline.sources import kernels
+from feedline.sources import warm_up
 from feedline_service.refusals import logger
 
 _EXIT_SECONDS = 3
@@ -36,16 +33,11 @@ def warming() -> Iterator[None]:
 
 
 def _warm(stopped: threading.Event) -> None:
-    tasks: list[Callable[[], object]] = [_read_table]
-    for module in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
-        tasks.append(partial(importlib.import_module, module.name))
-    for task in tasks:
-        if stopped.is_set():
-            return
-        try:
-            task()
-        except Exception as error:  # a pipeline that needs it will get the error itself
-            logger.warning("warming up failed: %s", error)
+    try:
+        _read_table()
+        warm_up(stopped.is_set)
+    except Exception as error:  # a pipeline that needs it will get the error itself
+        logger.warning("warming up failed: %s", error)
 
 
 def _read_table() -> None:

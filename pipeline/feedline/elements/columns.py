@@ -18,7 +18,10 @@ from numpy.typing import NDArray
 from feedline.elements.segments import Indices, gather_runs, offsets_of, run_indices
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.elements.values import frozen
+from feedline.loading import lazy
 from feedline_wire import Ragged, Sparse
+
+pa = lazy("pyarrow")
 
 _OBJECT_OVERHEAD = 56
 _JOINED_UP_TO = 1 << 15  # values a row; larger rows are cheaper to leave apart than to copy
@@ -312,8 +315,6 @@ def concat_columns(*parts: Column) -> Column:
     if len(columns) == 1:
         return columns[0]  # type: ignore[no-any-return]
     if kinds == {Strings}:
-        import pyarrow as pa
-
         return Strings(pa.concat_arrays([column.arrow for column in columns]))
     if kinds == {Groups}:
         members = map_tree(concat_columns, *(column.columns for column in columns))

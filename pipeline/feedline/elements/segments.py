@@ -5,6 +5,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.loading import lazy
+
+pa = lazy("pyarrow")
+
 Indices: TypeAlias = NDArray[np.int64]
 
 _COPY_RUNS_FROM = 1 << 15  # values; below this an index array is as quick and needs no Arrow
@@ -27,8 +31,6 @@ def run_indices(starts: Indices | int, lengths: Indices) -> tuple[Indices, Indic
 
 def runs_as_binary(values: NDArray[Any], offsets: Indices) -> Any:
     """An Arrow binary array over the same memory, in which each run is one item."""
-    import pyarrow as pa
-
     data = np.ascontiguousarray(values).view(np.uint8)
     buffers = [None, pa.py_buffer(offsets * values.itemsize), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)

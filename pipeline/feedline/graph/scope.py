@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +27,17 @@ class Scope:
     """Resolved folders that may not be read even under `data`, such as a server's own state."""
     state: Path | None = None
     """A server's `--state`."""
+    sealed: bool = False
+    """Whether `pins` takes no more findings."""
+
+    @cached_property
+    def running(self) -> "Scope":
+        """The scope of the nodes that a run builds. They come and go, so they pin nothing."""
+        return replace(self, sealed=True)
+
+    @property
+    def is_pinning(self) -> bool:
+        return self.pins is not None and not self.sealed
 
     @property
     def state_folder(self) -> Path:
@@ -34,7 +46,7 @@ class Scope:
 
     def pin(self, key: str, find: Callable[[], T]) -> T:
         """What `find` gave when this pipeline was first registered."""
-        if self.pins is None:
+        if self.pins is None or (self.sealed and key not in self.pins):
             return find()
         if key not in self.pins:
             self.pins[key] = find()

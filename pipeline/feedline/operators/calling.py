@@ -88,7 +88,7 @@ def evaluate(
     ctx: Context, fn: Bound, arguments: tuple[Tree, ...], rows: int, random_keys: keys.Bits | None
 ) -> Outcome:
     """The function on columns of arguments."""
-    with ctx.scope.active():
+    with ctx.scope.running.active():
         if isinstance(fn, Opaque):
             return fn.evaluate(
                 arguments, rows, random_keys, ctx.check_cancelled, isinstance(ctx, Probe)

@@ -26,6 +26,7 @@ from feedline.expr.primitive import (
 )
 from feedline.expr.semantics import View
 from feedline.expr.typing import INT, describe, is_string, shape_of
+from feedline.loading import lazy
 from feedline.primitives.forms import (
     arrayed,
     as_axes,
@@ -42,6 +43,8 @@ from feedline.primitives.forms import (
     with_values,
 )
 from feedline_wire import SpecError
+
+pc = lazy("pyarrow.compute")
 
 
 def total(shape: Shape) -> int | None:
@@ -62,8 +65,6 @@ def _len_rule(value: PerRow, /) -> ArraySpec:
 def _len_whole(value: Column) -> Column | None:
     if not isinstance(value, Strings):
         return None
-    import pyarrow.compute as pc
-
     count = pc.utf8_length if value.arrow.type == "large_string" else pc.binary_length
     return Dense(count(value.arrow).to_numpy())
 

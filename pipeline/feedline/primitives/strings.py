@@ -27,8 +27,11 @@ from feedline.expr.typing import (
     shape_of,
     type_of,
 )
+from feedline.loading import lazy
 from feedline.primitives.forms import aligned, arrayed, example, size_or_none
 from feedline_wire import SpecError
+
+pc = lazy("pyarrow.compute")
 
 _ARROW_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _WIDEST_FIELD = 1000
@@ -109,8 +112,6 @@ def specialize_operator(ufunc: np.ufunc, python: Any, call: Call) -> Primitive:
     def whole(*operands: Any) -> Column | None:
         if not all(isinstance(operand, Strings | str | bytes) for operand in operands):
             return None
-        import pyarrow.compute as pc
-
         arrows = [o.arrow if isinstance(o, Strings) else o for o in operands]
         return Dense(pc.call_function(ufunc.__name__, arrows).to_numpy(zero_copy_only=False))
 

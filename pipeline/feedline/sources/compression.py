@@ -8,7 +8,10 @@ import re
 import zlib
 from collections.abc import Iterator
 
+from feedline.loading import lazy
 from feedline.sources.streams import Damaged, DecodedStream, Stream, take
+
+pa = lazy("pyarrow")
 
 COMPRESSIONS = ("auto", "none", "gzip", "zlib", "bz2", "zstd", "lz4", "brotli")
 HEAD_BYTES = 1 << 16
@@ -81,8 +84,6 @@ class _AsFile(io.RawIOBase):
 
 
 def _unpacked_by_arrow(stored: Stream, compression: str) -> Iterator[bytes]:
-    import pyarrow as pa
-
     with pa.CompressedInputStream(pa.PythonFile(_AsFile(stored), "r"), compression) as unpacked:
         try:
             while piece := unpacked.read(_INPUT_BYTES):

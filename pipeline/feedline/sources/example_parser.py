@@ -1,4 +1,4 @@
-"""From serialized tf.Example records to a column for each feature. Importing this loads numba."""
+"""From serialized tf.Example records to a column for each feature."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from feedline.elements.columns import Column, Dense, Strings, Varying
 from feedline.elements.segments import Indices, offsets_of
+from feedline.loading import lazy
 from feedline.sources.features import DTYPES, Feature
-from feedline.sources.kernels import example as kernels
 from feedline.sources.records import NO_INDICES, binary_array, buffers_of, output_rows, pooled
+
+kernels = lazy("feedline.sources.kernels.example")
 
 _NOT_AN_EXAMPLE = "the record is not a valid tf.Example"
 

@@ -8,9 +8,12 @@ import numpy as np
 
 from feedline.elements.segments import Indices
 from feedline.graph.arguments import argument, as_text, expected
+from feedline.loading import lazy
 from feedline.sources.reader import Cut
 from feedline.sources.records import NO_INDICES, Records, as_bytes
 from feedline.sources.streams import Damaged, DecodedStream, Stream, take
+
+pa = lazy("pyarrow")
 
 LINE_LIMIT = 32 << 20
 """The most bytes in a line or a CSV row, with its line end."""
@@ -99,8 +102,6 @@ def _pass_line(stream: Stream, lone_cr: bool) -> None:
 
 def as_strings(binary: Any) -> tuple[Any, list[int]]:
     """An Arrow binary array as text, and the items that are not UTF-8, which become empty."""
-    import pyarrow as pa
-
     try:
         return binary.cast(pa.large_string()), []
     except pa.ArrowInvalid:

@@ -63,7 +63,7 @@ class Listing:
             }
             self._load(pinned)
             # With nothing to store, hashing waits until a fingerprint is asked for.
-            digests = None if scope.pins is None else self.digests
+            digests = self.digests if scope.is_pinning else None
             return {**pinned, "digests": digests}
 
         self._load(scope.pin(pin_key("files", files), find))

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from feedline.elements.segments import Indices, run_indices
 from feedline.elements.spec import BYTES, ArraySpec, RaggedSpec
 from feedline.elements.tree import Tree
 from feedline.graph.context import Context
+from feedline.loading import lazy
 from feedline.operators.rowwise import RowWise
+from feedline.sources.example_parser import ExampleParser
 from feedline.sources.features import Feature, feature_of, features_argument
 from feedline_wire import Ragged, SpecError
 
-if TYPE_CHECKING:
-    from feedline.sources.example_parser import ExampleParser
+pa = lazy("pyarrow")
 
 
 class ParseExample(RowWise, op="parse_example"):
@@ -49,9 +50,7 @@ class ParseExample(RowWise, op="parse_example"):
         return [feature_of(name, given) for name, given in self.features.items()]
 
     @cached_property
-    def _parser(self) -> "ExampleParser":
-        from feedline.sources.example_parser import ExampleParser
-
+    def _parser(self) -> ExampleParser:
         return ExampleParser(self._features)
 
     def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
@@ -91,8 +90,6 @@ class ParseExample(RowWise, op="parse_example"):
 
 
 def _binary(items: Any) -> Any:
-    import pyarrow as pa
-
     return pa.array(items, pa.large_binary())
 
 

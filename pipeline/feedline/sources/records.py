@@ -9,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.segments import Indices
+from feedline.loading import lazy
+
+pa = lazy("pyarrow")
 
 NO_INDICES: Indices = np.zeros(0, np.int64)
 
@@ -26,16 +29,12 @@ def buffers_of(strings: Any) -> tuple[NDArray[np.uint8], Indices]:
 
 def binary_array(data: Any, offsets: Indices) -> Any:
     """An Arrow `large_binary` array over the same memory."""
-    import pyarrow as pa
-
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
 def pooled(size: int, dtype: Any) -> NDArray[Any]:
     """An unfilled array from Arrow's pool, which reuses pages where NumPy faults in fresh ones."""
-    import pyarrow as pa
-
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 

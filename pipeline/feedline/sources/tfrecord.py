@@ -10,10 +10,13 @@ from feedline.elements.segments import offsets_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
+from feedline.loading import lazy
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, as_bytes, binary_array, pooled
 from feedline.sources.streams import Stream
+
+kernels = lazy("feedline.sources.kernels.tfrecord")
 
 RECORD_LIMIT = 256 << 20
 _MOST_RECORDS = 1 << 16  # in one cut
@@ -29,8 +32,6 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         return ArraySpec(bytes)
 
     def contents(self, stored: Stream) -> Stream:
-        from feedline.sources.kernels import tfrecord as kernels
-
         # A first record's length can look like the signature of a compression.
         if (
             self.compression == "auto"
@@ -40,8 +41,6 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         return super().contents(stored)
 
     def cut(self, stream: Stream, layout: None, size: int) -> Cut:
-        from feedline.sources.kernels import tfrecord as kernels
-
         data = stream.peek(size)
         if len(data) >= kernels.HEADER:
             length = kernels.length_at(as_bytes(data), 0)
@@ -70,8 +69,6 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         return Cut(Records(data, starts[:count], stops[:count], np.arange(count), {}), count)
 
     def decode(self, records: Records, layout: None) -> Outcome:
-        from feedline.sources.kernels import tfrecord as kernels
-
         offsets = offsets_of(records.stops - records.starts)
         payloads, corrupt = pooled(int(offsets[-1]), np.uint8), np.empty(records.size, bool)
         kernels.copy_checked(as_bytes(records.data), records.starts, offsets, payloads, corrupt)
