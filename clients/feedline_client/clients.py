@@ -62,15 +62,26 @@ class _BaseClient(Generic[S]):
         transport: Literal["http", "websocket"] = "http",
         resume: Mapping[str, Any] | None = None,
         deadline: float | None = None,
+        global_batch: bool = False,
+        uneven: bool = False,
+        split_at_source: bool = False,
+        remix: bool = False,
     ) -> S:
         """The elements of a pipeline, by name or id, that fall to one rank of `world_size`.
 
         `resume` takes any rank's `state_dict()`, and its epoch wins over `epoch`. The stream
         reconnects by itself, without losing or repeating an element, and raises `TransportError`
-        once the server has been gone for `deadline` seconds.
+        once the server has been gone for `deadline` seconds. The last four arguments are those
+        of `Dataset.iterate`.
         """
         deadline = self._deadline if deadline is None else deadline
-        subscription = Subscription(self._api, pipeline, rank, world_size, transport, deadline)
+        how = {
+            "global_batch": global_batch,
+            "uneven": uneven,
+            "split_at_source": split_at_source,
+            "remix": remix,
+        }
+        subscription = Subscription(self._api, pipeline, rank, world_size, transport, deadline, how)
         stream = self._stream_type(subscription, epoch, resume)
         self._streams.add(stream)
         return stream

@@ -34,6 +34,11 @@ class Subscription:
     world_size: int
     transport: str
     deadline: float
+    how: dict[str, bool]
+    """The ways of dealing to ranks that were chosen."""
+    stride: int = 1
+    """How far the stream's position moves with each step. The server tells it, and `steps`."""
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         self.rank = integer("rank", self.rank)
@@ -49,6 +54,7 @@ class Subscription:
 
     def connect(self, epoch: int, state: dict[str, Any] | None) -> Steps[Response]:
         query = {"rank": self.rank, "world_size": self.world_size, "epoch": epoch}
+        query |= {key: 1 for key, chosen in self.how.items() if chosen}
         body = b"" if state is None else json.dumps(state).encode()
         if self.transport == "http":
             path, method = path_of(self.pipeline, "/stream", **query), "POST" if body else "GET"
@@ -86,7 +92,7 @@ class Reading:
             return None
         state = _copied(state)
         if taken := received - len(ready):
-            state["position"] += taken * self.subscription.world_size
+            state["position"] += taken * self.subscription.stride
         return state
 
     def forget_ready(self) -> None:
@@ -137,16 +143,19 @@ class Reading:
                 elif event["type"] == "heartbeat":
                     self._failing_since = None
                 elif event["type"] == "checkpoint":
-                    self._note(event.get("state"))
+                    self._note(event)
                     if not self.opened:
                         self.opened, self._failing_since = True, None
                         yield None
         self.finished = True
 
-    def _note(self, state: Any) -> None:
+    def _note(self, message: dict[str, Any]) -> None:
+        state = message.get("state")
         if not isinstance(state, dict) or not state.keys() >= {"epoch", "position"}:
             raise FeedlineError(f"the stream holds a malformed checkpoint: {state!r:.80}")
         self.subscription.pipeline = state.get("pipeline", self.subscription.pipeline)
+        self.subscription.stride = message.get("stride", self.subscription.world_size)
+        self.subscription.steps = message.get("steps")
         self.epoch = state["epoch"]
         self.place = Place(state, 0, deque())
 

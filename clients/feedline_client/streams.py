@@ -81,6 +81,11 @@ class BaseStream(Generic[P]):
         """The epoch of the current pass."""
         return self._pass.reading.epoch
 
+    def steps(self) -> int | None:
+        """How many elements this rank takes in a whole epoch; None if unknown or endless."""
+        self._pass.open()
+        return self._subscription.steps
+
     def state_dict(self) -> dict[str, Any]:
         """A JSON-ready checkpoint after the elements taken so far. It needs no server."""
         if self._pass.reading.state() is None:

@@ -36,6 +36,15 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.row_splits) - 1
 
+    def __getitem__(self, rows: int | slice) -> NDArray[Any] | Ragged:
+        """One row, or a run of rows as a `Ragged`."""
+        chosen = range(len(self))[rows]
+        if isinstance(chosen, int):
+            return _between(self.values, *self.row_splits[chosen : chosen + 2])
+        if chosen.step != 1:
+            raise IndexError("a Ragged is sliced by runs of rows, without a step")
+        return _between(self, chosen.start, max(chosen.start, chosen.stop))
+
     def __iter__(self) -> Iterator[NDArray[Any] | Ragged]:
         return (_between(self.values, a, b) for a, b in pairwise(self.row_splits.tolist()))
 

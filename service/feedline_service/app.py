@@ -29,9 +29,23 @@ Count = Annotated[int, Query(ge=0, lt=2**62)]
 
 
 async def _place(
-    rank: Count = 0, world_size: Count = 1, epoch: Count = 0, start: Count = 0
+    rank: Count = 0,
+    world_size: Count = 1,
+    epoch: Count = 0,
+    start: Count = 0,
+    global_batch: bool = False,
+    uneven: bool = False,
+    split_at_source: bool = False,
+    remix: bool = False,
 ) -> dict[str, int]:
-    return {"rank": rank, "world_size": world_size, "epoch": epoch, "start": start}
+    place = {"rank": rank, "world_size": world_size, "epoch": epoch, "start": start}
+    how = {
+        "global_batch": global_batch,
+        "uneven": uneven,
+        "split_at_source": split_at_source,
+        "remix": remix,
+    }
+    return place | {key: True for key, chosen in how.items() if chosen}
 
 
 Place = Annotated[dict[str, int], Depends(_place)]
@@ -85,7 +99,8 @@ def _add_catalog_routes(app: FastAPI, registry: Registry, log: RunLog) -> None:
 def _add_stream_routes(app: FastAPI, registry: Registry, log: RunLog, idle_timeout: float) -> None:
     def open_feed(pipeline: str, place: dict[str, int], body: bytes | None) -> RunFeed:
         resume = bodies.parse_body(body, "the checkpoint", CheckpointError) if body else None
-        return RunFeed(registry.find(pipeline, RunFeed.id_in(resume)), resume, **place)
+        earlier = None if place.get("remix") else RunFeed.id_in(resume)
+        return RunFeed(registry.find(pipeline, earlier), resume, **place)
 
     async def send(feed: RunFeed, sender: Sender) -> None:
         with log.watching(feed):

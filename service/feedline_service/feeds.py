@@ -9,6 +9,7 @@ import anyio.to_thread
 from feedline.elements.block import Block
 from feedline.elements.columns import Dense
 from feedline.elements.tree import leaves, map_tree, paths
+from feedline.runtime.place import Cuts
 from feedline.runtime.ranks import Delivery
 from feedline_service.refusals import failing_as
 from feedline_service.registry import Pipeline
@@ -45,15 +46,21 @@ class Parcel(NamedTuple):
 class RunFeed:
     """One rank's pass over a pipeline, with a checkpoint first and then now and again."""
 
-    def __init__(self, pipeline: Pipeline, resume: dict[str, Any] | None, **place: int) -> None:
+    def __init__(self, pipeline: Pipeline, resume: dict[str, Any] | None, **place: Any) -> None:
         self.id, self.place = pipeline.id, place
         self.elements = self.bytes = 0
         self._encoder = Encoder()
         self._rest: _Rest = None
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         with failing_as(RunError, "opening the stream"):
-            self.run = pipeline.dataset.plan.open(self._package, resume=resume, **place)
+            plan = pipeline.dataset.plan
+            self.run = plan.open(self._package, resume=resume, shared=True, **place)
             state = self.run.checkpoint()
+            steps = plan.steps_for(
+                **{k: v for k, v in place.items() if k not in ("epoch", "start")}
+            )
+        self._about = {"stride": self.run.reader.stride, "steps": steps}
+        self._cuts: Cuts = ()
         self.place["epoch"] = state["epoch"]
         self._opening: Parcel | None = Parcel([self._checkpoint(state)], 0)
 
@@ -77,7 +84,9 @@ class RunFeed:
 
     def _package(self, delivery: Delivery) -> tuple[Parcel, _Rest]:
         parcel, rest = self._encode(delivery.index, delivery.block)
-        if (now := time.monotonic()) >= self._checkpoint_due:
+        # A position among batches that were cut smaller means nothing without the cuts.
+        if (now := time.monotonic()) >= self._checkpoint_due or delivery.place.cuts != self._cuts:
+            self._cuts = delivery.place.cuts
             self._checkpoint_due = now + _CHECKPOINT_SECONDS
             parcel.pieces.insert(0, self._checkpoint(delivery.checkpoint()))
         return parcel, rest
@@ -92,7 +101,7 @@ class RunFeed:
         return parcel, (index + rows, block.slice(rows, block.rows)) if rows < block.rows else None
 
     def _checkpoint(self, state: dict[str, Any]) -> bytes:
-        return encode_message("checkpoint", state={**state, _ID_KEY: self.id})
+        return encode_message("checkpoint", state={**state, _ID_KEY: self.id}, **self._about)
 
 
 def _pieces(encoder: Encoder, index: int, block: Block) -> Iterator[Piece]:

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from os.path import basename  # noqa: F401  # imported only: a server must not offer it
+from pathlib import Path
 
 import numpy as np
 
@@ -53,3 +54,15 @@ def count_to(stop):
 
 def _private(x):
     return x
+
+
+def augment(x):
+    return {"id": x, "pixels": np.random.rand(1500)}
+
+
+def costly(x, log):
+    """Notes each call in a file, and fails on every tenth element."""
+    with Path(log).open("a") as calls:
+        calls.write(".")
+    time.sleep(0.001)
+    return np.full(100, 1 / int(x % 10))

@@ -82,13 +82,17 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        self.connections = 0
+        self.connections = self.cuts = 0
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._port))
+                except ConnectionRefusedError:  # the server is being started again
+                    near.close()
+                    continue
                 self._sockets += [near, far]
                 self.connections += 1
                 _in_background(self._pass, near, far, sys.maxsize)
@@ -99,6 +103,8 @@ class Relay:
             while left and (data := source.recv(min(left, 1 << 16))):
                 sink.sendall(data)
                 left -= len(data)
+        self.cuts += not left
+        with contextlib.suppress(OSError):
             if left or not self._silent:
                 sink.shutdown(socket.SHUT_WR)
 

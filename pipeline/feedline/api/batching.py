@@ -83,11 +83,13 @@ class BatchingMethods(DatasetBase):
         pad_to_bucket_boundary: bool = False,
         drop_remainder: bool = False,
         max_wait: int | None = None,
+        batches_together: int = 1,
         name: str | None = None,
     ) -> Self:
         """Padded batches of elements of about one length.
 
         A batch leaves short once `max_wait` further elements have come after its first.
+        With `batches_together` a multiple of the world size, a step's batches share a bucket.
         """
         return self._then(
             "bucket_by_sequence_length",
@@ -99,6 +101,7 @@ class BatchingMethods(DatasetBase):
             pad_to_bucket_boundary=pad_to_bucket_boundary,
             drop_remainder=drop_remainder,
             max_wait=max_wait,
+            batches_together=batches_together,
             name=name,
         )
 

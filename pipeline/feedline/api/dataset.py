@@ -67,10 +67,31 @@ class Dataset(
         return self.plan.explain()
 
     def iterate(
-        self, rank: int = 0, world_size: int = 1, epoch: int = 0, resume: Any = None
+        self,
+        rank: int = 0,
+        world_size: int = 1,
+        epoch: int = 0,
+        resume: Any = None,
+        *,
+        global_batch: bool = False,
+        uneven: bool = False,
+        split_at_source: bool = False,
+        remix: bool = False,
     ) -> DatasetIterator:
-        """One rank's elements of one epoch or, given a `state_dict()`, the rest of its epoch."""
-        return DatasetIterator(self.plan, rank, world_size, epoch, resume)
+        """One rank's elements of one epoch or, given any rank's `state_dict()`, the rest of its.
+
+        Ranks take whole batches in turn, and all take the same number of steps.
+        global_batch: each rank takes a slice of every batch instead.
+        uneven: ranks may take different numbers of steps, as in an evaluation.
+        split_at_source: each rank runs the pipeline over its own share of the source.
+        remix: the checkpoint may be of a mixture with other weights or inputs.
+        """
+        how = {"global_batch": global_batch, "uneven": uneven, "split_at_source": split_at_source}
+        return DatasetIterator(self.plan, rank, world_size, epoch, resume, **how, remix=remix)
+
+    def steps(self, rank: int = 0, world_size: int = 1, **how: bool) -> int | None:
+        """How many elements `iterate` gives this rank; None if that is unknown or endless."""
+        return self.plan.steps_for(rank, world_size, **how)
 
     @cached_property
     def _epochs(self) -> Iterator[int]:

@@ -47,13 +47,15 @@ class DatasetIterator:
     It stops its threads when it ends, is closed, or is no longer referred to.
     """
 
-    def __init__(self, plan: Plan, rank: int, world_size: int, epoch: int, resume: Any) -> None:
+    def __init__(
+        self, plan: Plan, rank: int, world_size: int, epoch: int, resume: Any, **how: bool
+    ) -> None:
         spec = plan.root.spec
 
         def package(delivery: Delivery) -> tuple[Delivery, Iterator[Tree]]:
             return replace(delivery, block=Block(None, 0)), handed_over(delivery.block, spec)
 
-        self._run = plan.open(package, rank, world_size, epoch, resume=resume)
+        self._run = plan.open(package, rank, world_size, epoch, resume=resume, **how)
         self._latest: Delivery | None = None
         self._elements: Iterator[Tree] = iter(())
         self._taken = 0
@@ -92,7 +94,7 @@ class DatasetIterator:
     def state_dict(self) -> dict[str, Any]:
         """A JSON-ready checkpoint after the elements taken so far, for `iterate(resume=...)`."""
         state = self._run.checkpoint() if self._latest is None else self._latest.checkpoint()
-        return {**state, "position": state["position"] + self._taken * self._run.reader.world_size}
+        return {**state, "position": state["position"] + self._taken * self._run.reader.stride}
 
     def counters(self) -> list[dict[str, Any]]:
         """What each step of the plan has done so far, with the errors that were dropped."""

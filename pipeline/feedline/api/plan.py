@@ -1,12 +1,11 @@
 """A pipeline made ready to run."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from feedline.graph.arguments import INT64_MAX, as_integer
-from feedline.graph.fingerprint import step_prints
+from feedline.graph.arguments import INT64_MAX, as_integer, expected
+from feedline.graph.fingerprint import digest, step_prints
 from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.graph.printing import plan_lines
@@ -14,25 +13,40 @@ from feedline.graph.scope import Scope
 from feedline.graph.sites import assign_sites
 from feedline.operators.calling import Calls
 from feedline.optimizer.driver import Optimized, check_assertions, optimize
+from feedline.optimizer.source_split import split_at_source
 from feedline.python.opaque import Opaque
-from feedline.runtime.checkpoint import Checkpoints, Place
-from feedline.runtime.ranks import Delivery, Reader
-from feedline.runtime.run import Run
+from feedline.runtime.batches import can_have_rows
+from feedline.runtime.checkpoint import Checkpoints, Mixture
+from feedline.runtime.evening import last_batches
+from feedline.runtime.place import Place, Reader
+from feedline.runtime.production import Production
+from feedline.runtime.ranks import Delivery, why_uneven
+from feedline.runtime.reading import RankRun
+from feedline.runtime.remixing import mixture_under, remixed
+from feedline.runtime.sharing import Following, Shares
 from feedline_wire import SpecError
 
 T = TypeVar("T")
 
+MOST_RANKS = 1 << 20
 _CURSOR_FORMAT = 1
 """Raise it when the state of any operator changes its form; older cursors are then passed over."""
 
 
 class Plan:
-    def __init__(self, node: Node, options: Options, scope: Scope) -> None:
+    def __init__(
+        self, node: Node, options: Options, scope: Scope, part: tuple[int, int] | None = None
+    ) -> None:
+        """With `part`, a rank and a world size, the plan covers that rank's share of the source."""
         self.options, self.scope = options, scope
-        self._written = node
-        sited = assign_sites(node)
-        self.root, self.rewrites = optimize(sited) if options.optimize else Optimized(sited, [])
+        self._written = (
+            assign_sites(node) if part is None else split_at_source(assign_sites(node), *part)
+        )
+        self.root, self.rewrites = (
+            optimize(self._written) if options.optimize else Optimized(self._written, [])
+        )
         check_assertions(self.root)
+        self._shares = Shares()
 
     @property
     def steps(self) -> list[str]:
@@ -41,11 +55,21 @@ class Plan:
 
     @cached_property
     def _checkpoints(self) -> Checkpoints:
-        layout = [
-            _CURSOR_FORMAT,
-            [[part.op for part in node.parts] + [node.op] for node in self.root.walk()],
-        ]
-        return Checkpoints(step_prints(self._written), self.options.seed, layout)
+        prints, seed = step_prints(self._written), self.options.seed
+        written, optimized = mixture_under(self._written), mixture_under(self.root)
+        if written is None or optimized is None:
+            return Checkpoints(prints, seed, [_layout(self.root.walk())], None)
+        mixture = written[0]
+        downstream = [step[1:] for step in prints[len(step_prints(mixture)) :]]
+        summary = Mixture(
+            digest([downstream, seed, mixture.seed, mixture.stop_on_empty_dataset], 16),
+            [digest([step[1:] for step in step_prints(source)], 8) for source in mixture.datasets],
+            mixture.shares.tolist(),
+        )
+        inside = set(optimized[0].walk())
+        layouts = [_layout(node for node in self.root.walk() if node not in inside)]
+        layouts += [_layout(source.walk()) for source in optimized[0].datasets]
+        return Checkpoints(prints, seed, layouts, summary)
 
     @property
     def fingerprint(self) -> str:
@@ -60,26 +84,96 @@ class Plan:
         epoch: int = 0,
         start: int = 0,
         resume: Any = None,
-    ) -> Run[T]:
-        """A run for one rank that leaves out its first `start` elements. See `Run`."""
-        world_size, rank = _count("world_size", world_size, 1), _count("rank", rank)
-        if rank >= world_size:
-            raise SpecError(f"`rank` must be below world_size ({world_size}), found {rank}")
-        place = Place(_count("epoch", epoch)) if resume is None else self._checkpoints.read(resume)
-        position = min(place.position + _count("start", start) * world_size, INT64_MAX)
-        reader = Reader(rank, world_size, start)
-        return Run(
-            self.root,
-            self.scope,
-            self.options,
-            replace(place, position=position),
-            reader,
-            package,
-            self._write,
+        *,
+        global_batch: bool = False,
+        uneven: bool = False,
+        split_at_source: bool = False,
+        remix: bool = False,
+        shared: bool = False,
+    ) -> RankRun[T]:
+        """A run for one rank that leaves out its first `start` elements. See `Run`.
+
+        Runs that are `shared` compute each block once, so `package` must not change it.
+        """
+        plan, reader = self._for_reader(
+            rank, world_size, global_batch, uneven, split_at_source, start
+        )
+        place = Place(_count("epoch", epoch)) if resume is None else plan._resumed(resume, remix)
+        batches, size = last_batches(plan.root), plan.root.cardinality
+        if (
+            batches is None
+            and size > place.position
+            and (left_over := (size - place.position) % reader.round_size)
+        ):
+            raise SpecError(why_uneven(left_over, reader.world_size))
+        produce = partial(
+            Production, plan.root, self.scope, self.options, round_size=reader.round_size
+        )
+        source = Following(plan._shares, place, reader, produce) if shared else produce(place)
+        drops = batches is not None and batches.drops_remainder
+        return RankRun(
+            source, place, reader, drops, package, lambda at: plan._checkpoints.write(at)
         )
 
-    def _write(self, place: Place) -> dict[str, Any]:
-        return self._checkpoints.write(place)
+    def steps_for(
+        self,
+        rank: int,
+        world_size: int,
+        global_batch: bool = False,
+        uneven: bool = False,
+        split_at_source: bool = False,
+        remix: bool = False,
+    ) -> int | None:
+        """How many elements the rank takes in an epoch; None if that is unknown or endless."""
+        plan, reader = self._for_reader(rank, world_size, global_batch, uneven, split_at_source)
+        size, batches = plan.root.cardinality, last_batches(plan.root)
+        if size < 0:
+            return None
+        if reader.round_size == 1:
+            return len(range(reader.rank % reader.stride, size, reader.stride))
+        return (
+            size // reader.stride
+            if batches and batches.drops_remainder
+            else -(-size // reader.stride)
+        )
+
+    def _for_reader(
+        self,
+        rank: int,
+        world_size: int,
+        global_batch: bool,
+        uneven: bool,
+        split: bool,
+        start: int = 0,
+    ) -> tuple["Plan", Reader]:
+        world_size, rank = _count("world_size", world_size, 1, MOST_RANKS), _count("rank", rank)
+        if rank >= world_size:
+            raise SpecError(f"`rank` must be below world_size ({world_size}), found {rank}")
+        start = _count("start", start, 0, INT64_MAX // 2 // world_size)
+        if global_batch and split:
+            raise SpecError(
+                "global_batch slices one stream, and split_at_source makes one for each rank; "
+                "choose one"
+            )
+        if global_batch and not can_have_rows(self.root.spec):
+            raise SpecError(
+                f"global_batch slices batches, but the elements are {self.root.spec!r}; end with "
+                "batch()"
+            )
+        if world_size == 1:
+            return self, Reader(skipped=start)
+        if split:
+            return Plan(self._written, self.options, self.scope, (rank, world_size)), Reader(
+                skipped=start
+            )
+        return self, Reader(rank, world_size, bool(global_batch), bool(uneven), start)
+
+    def _resumed(self, state: Any, remix: bool) -> Place:
+        if not remix or self._checkpoints.is_ours(state):
+            return self._checkpoints.read(state)
+        return remixed(
+            self.root, self.scope, self.options.seed, *self._checkpoints.read_remixed(state)
+        )
 
     def explain(self) -> str:
         sections = {
@@ -92,15 +186,45 @@ class Plan:
                 for fn in (node.functions if isinstance(node, Calls) else ())
                 if isinstance(fn, Opaque)
             ],
+            "Ranks": self._about_ranks(),
             "Elements": [repr(self.root.spec)],
         }
         return "\n".join(
             f"{title}:\n  " + "\n  ".join(lines) for title, lines in sections.items() if lines
         )
 
+    def _about_ranks(self) -> list[str]:
+        counting = [node for node in self._written.walk() if node.op in _COUNTED_BY_RUNNING]
+        if not counting:
+            return []
+        return [
+            f"only running {counting[-1].label} tells which rank an element goes to, so ranks that "
+            "run "
+            "apart (in process, or on different servers) each repeat all the work",
+            "read from one server to share it, or with split_at_source=True",
+        ]
 
-def _count(name: str, value: Any, minimum: int = 0) -> int:
+
+_COUNTED_BY_RUNNING = (
+    "filter",
+    "ignore_errors",
+    "pack",
+    "bucket_by_sequence_length",
+    "flat_map",
+    "interleave",
+)
+
+
+def _layout(nodes: Iterable[Node]) -> str:
+    return digest(
+        [_CURSOR_FORMAT, [[node.op, *(part.op for part in node.parts)] for node in nodes]], 8
+    )
+
+
+def _count(name: str, value: Any, least: int = 0, most: int = INT64_MAX) -> int:
     try:
-        return as_integer(value, minimum)
+        if (count := as_integer(value, least)) > most:
+            raise expected(f"at most {most}", count)
     except SpecError as error:
         raise SpecError(f"`{name}`: {error}") from None
+    return count

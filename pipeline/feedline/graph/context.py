@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from feedline import keys
 from feedline.elements.block import Block, Cursor
@@ -16,6 +16,15 @@ from feedline.graph.scope import Scope
 from feedline_wire import DataError
 
 T = TypeVar("T")
+
+
+class Era(NamedTuple):
+    """The weights that a resumed mixture had for its draws before `until`."""
+
+    until: int
+    weights: tuple[float, ...]
+    gone: tuple[int, ...]
+    """The inputs that have since been removed or replaced."""
 
 
 class Holding:
@@ -38,10 +47,17 @@ class Context:
     """Runs nodes on the calling thread alone."""
 
     def __init__(
-        self, scope: Scope, seed: int = 0, epoch: int = 0, max_block_rows: int | None = None
+        self,
+        scope: Scope,
+        seed: int = 0,
+        epoch: int = 0,
+        max_block_rows: int | None = None,
+        eras: tuple[Era, ...] = (),
     ) -> None:
         self.scope = scope
         """Activate it to build nodes while running."""
+        self.eras = eras
+        """For the mixture that the pipeline starts with."""
         self._seed = seed
         self._pass = keys.derive(epoch)
         self._nesting = 0
@@ -120,10 +136,13 @@ class Context:
         """The context for an input that must be the same in every epoch and repetition."""
         return self._with(_pass=keys.derive(0), _seed=self._seed if seed is None else seed)
 
+    def without_eras(self) -> Self:
+        return self._with(eras=())
+
     def nested(self, node: Node, position: int) -> Self:
         """The context for the dataset that `node` got from its input's slot at `position`."""
         nesting = keys.derive(self._nesting, node.site, position)
-        return self._with(_pass=keys.derive(self._pass, position), _nesting=nesting)
+        return self._with(_pass=keys.derive(self._pass, position), _nesting=nesting, eras=())
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)

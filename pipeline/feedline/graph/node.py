@@ -26,7 +26,12 @@ UNKNOWN = -2
 MOST_STEPS = 256
 """In one chain. Each step costs a few frames of Python's stack."""
 
-_LAST = {"drop_remainder": 1, "max_wait": 2, "name": 3}  # wherever a base class declared them
+_LAST = {
+    "drop_remainder": 1,
+    "max_wait": 2,
+    "batches_together": 3,
+    "name": 4,
+}  # wherever a base class declared them
 
 OPERATORS: dict[str, type[Node]] = {}
 """The node class of every `op` that a spec can name."""
@@ -134,6 +139,9 @@ class Node(_Frozen, Nested):
     only_reorders: ClassVar[bool] = False
     fixes_input: ClassVar[bool] = False
     """Its input runs the same in every epoch, and wherever the step stands in a pipeline."""
+
+    parts_inputs: ClassVar[bool] = False
+    """Each input keeps its random draws when another input is changed or added."""
 
     def data_identity(self) -> Any:
         """JSON-ready facts about the files it reads, the same wherever those files are copied."""

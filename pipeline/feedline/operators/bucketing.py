@@ -20,6 +20,8 @@ from feedline.python.binding import Bound
 from feedline_wire import SpecError
 
 _NONE = np.empty(0, np.int64)
+_Group = tuple[int, int, int, int]
+"""Batches that leave together: when, from which bucket, their first row, and how many rows."""
 
 
 class BucketBySequenceLength(Calls, Transform, op="bucket_by_sequence_length"):
@@ -33,6 +35,7 @@ class BucketBySequenceLength(Calls, Transform, op="bucket_by_sequence_length"):
     pad_to_bucket_boundary: bool = flag(default=False)
     drop_remainder: bool = flag(default=False)
     max_wait: int | None = integer(minimum=0, default=None)
+    batches_together: int = integer(minimum=1, default=1)
     plan: Tree = derived()
 
     def prepare(self) -> Tree:
@@ -48,6 +51,8 @@ class BucketBySequenceLength(Calls, Transform, op="bucket_by_sequence_length"):
             raise SpecError(
                 "`max_wait` makes short batches, which `drop_remainder` would lose; give only one"
             )
+        if self.batches_together > 1 and self.max_wait is not None:
+            raise SpecError("`max_wait` could break up `batches_together`; give only one")
         self.settle(length_fn=bind_to_input(self.length_fn, self.input, gives="iu"))
         self.settle(plan=Padding.plan(self.input.spec, self.padded_shapes, self.padding_values))
         size = sizes[0] if self.drop_remainder and len(set(sizes)) == 1 else None
@@ -87,30 +92,25 @@ class BucketBySequenceLength(Calls, Transform, op="bucket_by_sequence_length"):
                     position += len(block)
                     marks = _needed(marks, buckets.held_from(position))
                     holding.resize(buckets.nbytes)
-            if not self.drop_remainder:
-                state = (*marks[0], position, buckets.held_from(position))
-                yield buckets.finished(None)[0].at(state)
+            state = (*marks[0], position, buckets.held_from(position))
+            yield buckets.finished(None)[0].at(state)
 
     def batches(self, rows: Block, sizes: Indices, numbers: Indices) -> Block:
         """`sizes[i]` rows make a batch of bucket `numbers[i]`."""
         if not self.pad_to_bucket_boundary:
             return padded(rows, offsets_of(sizes), self.plan, self.label)
-        # A length of -1 fails every batch of the last bucket, which has no boundary to pad to.
-        longest = np.array([*self.bucket_boundaries, 0])[numbers] - 1
-        block = padded(rows, offsets_of(sizes), self.plan, self.label, longest)
+        longest = np.array([*self.bucket_boundaries, 1])[numbers] - 1
+        beyond = np.flatnonzero(numbers == len(self.bucket_boundaries)).tolist()
         cause = (
             "pad_to_bucket_boundary needs every length below the last boundary; add a larger one"
         )
-        beyond = np.flatnonzero(numbers == len(self.bucket_boundaries)).tolist()
-        failures = {
-            **block.failures,
-            **{
-                slot: rows.failure(int(sizes[:slot].sum()), self.label, cause)
-                for slot in beyond
-                if slot in block.failures
-            },
-        }
-        return Block(block.columns, block.rows, failures)
+        refused = dict.fromkeys(beyond, cause)
+        return padded(rows, offsets_of(sizes), self.plan, self.label, longest, refused)
+
+    def keeps_rest(self, number: int) -> bool:
+        """Whether a bucket's last rows make a batch. Those that are too long always fail."""
+        too_long = self.pad_to_bucket_boundary and number == len(self.bucket_boundaries)
+        return too_long or not self.drop_remainder
 
 
 def _needed(marks: list[tuple[Any, int]], held_from: list[int]) -> list[tuple[Any, int]]:
@@ -148,13 +148,14 @@ class _Buckets:
         edges = offsets_of(
             np.bincount(self._numbers, minlength=len(self._node.bucket_batch_sizes))
         ).tolist()
-        positions = self._positions[order]
+        groups = (
+            self._leftovers(edges) if end is None else self._due(self._positions[order], edges, end)
+        )
         found = [
-            (due, number, first + start, size)
-            for number, (first, last) in enumerate(pairwise(edges))
-            for due, start, size in self._due(
-                positions[first:last], self._node.bucket_batch_sizes[number], end
-            )
+            (due, number, *batch)
+            for due, number, start, size in groups
+            if end is not None or self._node.keeps_rest(number)
+            for batch in self._parted(start, size)
         ]
         if not found:
             return Block(None, 0), _NONE
@@ -170,23 +171,37 @@ class _Buckets:
         self.nbytes = self._blocks[0].nbytes
         return self._node.batches(rows.take(members), sizes, numbers), finished_at
 
-    def _due(
-        self, positions: Indices, size: int, end: int | None
-    ) -> Iterator[tuple[int, int, int]]:
-        """When each batch of one bucket is due, where it starts, and its size."""
-        start, wait = 0, self._node.max_wait
-        if end is None:
-            yield from [(0, 0, len(positions))] * bool(len(positions))
-            return
-        while start < len(positions):
-            full_at = (
-                int(positions[start + size - 1]) if start + size <= len(positions) else INT64_MAX
-            )
-            due = full_at if wait is None else min(full_at, int(positions[start]) + wait)
-            if due >= end:
-                return
-            count = (
-                size if due == full_at else int(np.searchsorted(positions, due, "right")) - start
-            )
-            yield due, start, count
-            start += count
+    def _parted(self, start: int, size: int) -> list[tuple[int, int]]:
+        """The start and size of each batch of a group."""
+        parts = min(self._node.batches_together, size)
+        bounds = [start + size * part // parts for part in range(parts + 1)]
+        return [(first, last - first) for first, last in pairwise(bounds)]
+
+    def _group_size(self, number: int) -> int:
+        return self._node.bucket_batch_sizes[number] * self._node.batches_together
+
+    def _due(self, positions: Indices, edges: list[int], end: int) -> Iterator[_Group]:
+        wait = self._node.max_wait
+        for number, (start, last) in enumerate(pairwise(edges)):
+            size = self._group_size(number)
+            while start < last:
+                full_at = int(positions[start + size - 1]) if start + size <= last else INT64_MAX
+                due = full_at if wait is None else min(full_at, int(positions[start]) + wait)
+                if due >= end:
+                    break
+                count = (
+                    size
+                    if due == full_at
+                    else int(np.searchsorted(positions[start:last], due, "right"))
+                )
+                yield due, number, start, count
+                start += count
+
+    def _leftovers(self, edges: list[int]) -> Iterator[_Group]:
+        """Rows too few for a whole group join those of the next bucket."""
+        start = 0
+        for number, last in enumerate(edges[1:]):
+            while last - start >= (1 if last == edges[-1] else self._node.batches_together):
+                count = min(last - start, self._group_size(number))
+                yield 0, number, start, count
+                start += count

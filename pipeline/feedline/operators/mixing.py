@@ -7,24 +7,27 @@ from typing import Any
 import numpy as np
 
 from feedline import keys
-from feedline.elements.block import Block
+from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec, common_spec
 from feedline.elements.tree import Tree
-from feedline.graph.arguments import flag, integer, numbers
-from feedline.graph.context import Context
+from feedline.graph.arguments import INT64_MAX, flag, integer, numbers
+from feedline.graph.context import Context, Era
 from feedline.graph.node import INFINITE, UNKNOWN, Node, datasets, one_dataset
 from feedline.operators.feed import Feed
-from feedline.operators.sequencing import read_by_group
+from feedline.operators.selecting import Take
+from feedline.operators.sequencing import Repeat, read_by_group
 from feedline.operators.weaving import woven
 from feedline_wire import SpecError
+
+_UNREAD = (None, False)
 
 
 class _Inputs:
     """The datasets of a mixture as they are read. Its state says where each is, and if it ended."""
 
     def __init__(self, ctx: Context, sources: tuple[Node, ...], state: Any) -> None:
-        state = state or [(None, False)] * len(sources)
+        state = state or [_UNREAD] * len(sources)
         self._feeds = [
             Feed(ctx, source, cursor) for source, (cursor, _) in zip(sources, state, strict=True)
         ]
@@ -55,6 +58,8 @@ class _Inputs:
 class Mixture(Node):
     datasets: tuple[Node, ...] = datasets()
 
+    parts_inputs = True
+
     def prepare(self) -> Tree:
         return reduce(common_spec, (source.spec for source in self.datasets))
 
@@ -67,7 +72,7 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
     stop_on_empty_dataset: bool = flag(default=False)
 
     def prepare(self) -> Tree:
-        if len(self._weights) != len(self.datasets) or not self._weights.any():
+        if len(self.shares) != len(self.datasets) or not self.shares.any():
             raise SpecError(
                 f"`weights` needs a number for each of the {len(self.datasets)} datasets, not all "
                 f"0; found {self.weights}"
@@ -75,7 +80,7 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
         return super().prepare()
 
     @property
-    def _weights(self) -> Any:
+    def shares(self) -> Any:
         return np.ones(len(self.datasets)) if self.weights is None else np.array(self.weights)
 
     @property
@@ -85,7 +90,7 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
     @property
     def cardinality(self) -> int:
         sizes = [
-            d.cardinality for d, weight in zip(self.datasets, self._weights, strict=True) if weight
+            d.cardinality for d, weight in zip(self.datasets, self.shares, strict=True) if weight
         ]
         if len(sizes) == 1:
             return sizes[0]
@@ -93,23 +98,47 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
             return INFINITE if set(sizes) == {INFINITE} else UNKNOWN
         return INFINITE if INFINITE in sizes else UNKNOWN if UNKNOWN in sizes else sum(sizes)
 
+    @staticmethod
+    def position_of(cursor: Cursor) -> int:
+        """How many draws lie before one of its cursors."""
+        return int(cursor.state[0] + cursor.skip if cursor.state else cursor.skip)
+
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        position, places = state or (0, None)
-        inputs, key, pace = (
-            _Inputs(ctx, self.datasets, places),
-            ctx.key(self, self.seed),
-            ctx.pace(self),
-        )
-        while len(live := np.flatnonzero(self._weights * ~inputs.ended)):
-            state, edges = (position, inputs.state), np.cumsum(self._weights[live])
-            chance = keys.unit(keys.bits(key, np.arange(position, position + pace.rows)))
-            choices = live[np.searchsorted(edges[:-1] / edges[-1], chance, "right")]
-            block = pace.measure(len(choices), partial(inputs.draw, choices))
-            yield block.at(state)
-            ran_out = len(block) < len(choices)
-            if ran_out and self.stop_on_empty_dataset:
-                return
-            position += len(block) + ran_out
+        position, places = state or (0, [])
+        key, pace = ctx.key(self, self.seed), ctx.pace(self)
+        for era in (*ctx.eras, Era(INT64_MAX, tuple(self.shares), ())):
+            if position > era.until:
+                continue
+            inputs, weights = (
+                self._inputs_in(era, ctx.without_eras(), places),
+                np.array(era.weights),
+            )
+            while position < era.until and len(live := np.flatnonzero(weights * ~inputs.ended)):
+                state, edges = (position, inputs.state), np.cumsum(weights[live])
+                # The draw that met an ended input is made again, and must not be the same.
+                draws = np.arange(position, min(position + pace.rows, era.until))
+                chance = keys.unit(keys.bits(keys.derive(key, int(inputs.ended.sum())), draws))
+                choices = live[np.searchsorted(edges[:-1] / edges[-1], chance, "right")]
+                block = pace.measure(len(choices), partial(inputs.draw, choices))
+                yield block.at(state)
+                if len(block) < len(choices) and self.stop_on_empty_dataset:
+                    return
+                position += len(block)
+            places = [_UNREAD if i in era.gone else place for i, place in enumerate(inputs.state)]
+
+    def _inputs_in(self, era: Era, ctx: Context, places: list[Any]) -> _Inputs:
+        """Draws from an input that is gone are only replayed and dropped: any element will do."""
+        sources, known = [], []
+        for index in range(len(era.weights)):
+            cursor, ended = places[index] if index < len(places) else _UNREAD
+            is_gone = index in era.gone or index >= len(self.datasets)
+            sources.append(
+                Repeat(input=Take(input=self.datasets[0], count=1))
+                if is_gone
+                else self.datasets[index]
+            )
+            known.append((None if is_gone else cursor, ended))
+        return _Inputs(ctx, tuple(sources), known)
 
 
 class ChooseFromDatasets(Mixture, op="choose_from_datasets"):
@@ -126,8 +155,10 @@ class ChooseFromDatasets(Mixture, op="choose_from_datasets"):
 
     @property
     def cardinality(self) -> int:
-        endless = all(source.cardinality == INFINITE for source in self.datasets)
-        return self.choice_dataset.cardinality if endless else UNKNOWN
+        endless = [source.cardinality == INFINITE for source in self.datasets]
+        choices = self.choice_dataset.cardinality
+        goes_on = choices == INFINITE and any(endless) and not self.stop_on_empty_dataset
+        return choices if all(endless) or goes_on else UNKNOWN
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         cursor, places = state or (None, None)

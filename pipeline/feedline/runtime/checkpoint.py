@@ -5,63 +5,78 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
 from feedline.elements.block import Cursor
 from feedline.graph.arguments import INT64_MAX
+from feedline.graph.context import Era
 from feedline.graph.fingerprint import StepPrint, digest
+from feedline.runtime.place import Place
 from feedline_wire import CheckpointError
 
 VERSION = 1
-_LARGEST_CURSOR = 1 << 13  # characters; a checkpoint is valid without one, only slower to resume
+_LARGEST_CURSOR = 10_000  # characters; a checkpoint is valid without one, only slower to resume
+_LARGEST_UNPACKED = 1 << 20
 _MARK = 4  # hex digits that tell which step changed
+_MARKED_STEPS = 256
+_MOST_ENTRIES = 1024
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a run starts. Its plan is opened at `cursor`, which lies at or before `position`."""
+class Mixture(NamedTuple):
+    """What a checkpoint says of the mixture that its pipeline starts with."""
 
-    epoch: int
-    position: int = 0
-    cursor: Cursor = Cursor()
-    cursor_position: int = 0
+    rest: str
+    """A digest of all but the inputs and their weights."""
+    inputs: list[str]
+    weights: list[float]
 
 
 class Checkpoints:
     """Writes and reads the checkpoints of one plan."""
 
-    def __init__(self, prints: Sequence[StepPrint], seed: int, layout: Any) -> None:
-        """`layout` stands for the optimized plan: a cursor is of use under the same one only."""
-        self._prints, self._seed, self._layout = prints, seed, layout
+    def __init__(
+        self, prints: Sequence[StepPrint], seed: int, layouts: list[str], mixture: Mixture | None
+    ) -> None:
+        """A cursor is of use under the same optimized plan only. `layouts` has a digest of that,
+        and then one for each input of the mixture.
+        """
+        self._prints, self._seed, self._layouts, self._mixture = prints, seed, layouts, mixture
         self.fingerprint = digest([[step[1:] for step in prints], seed])
-
-    def _marks(self) -> str:
-        return "".join(step.arguments[:_MARK] + step.data[:_MARK] for step in self._prints[:256])
-
-    def _seal(self, epoch: int, position: Any, packed: Any) -> str:
-        return digest([self.fingerprint, self._layout, epoch, position, packed], 16)
+        marks = (step.arguments[:_MARK] + step.data[:_MARK] for step in prints[:_MARKED_STEPS])
+        self._marks = "".join(marks)
 
     def write(self, place: Place) -> dict[str, Any]:
-        state = {
+        state: dict[str, Any] = {
             "version": VERSION,
             "fingerprint": self.fingerprint,
-            "steps": self._marks(),
+            "steps": self._marks,
             "seed": self._seed,
             "epoch": place.epoch,
             "position": place.position,
         }
+        if place.cuts:
+            state["cuts"] = [list(cut) for cut in place.cuts]
+        if self._mixture:
+            state["mixture"] = [
+                self._mixture.rest,
+                list(self._mixture.inputs),
+                list(self._mixture.weights),
+            ]
+        if place.eras:
+            state["eras"] = [[era.until, list(era.weights), list(era.gone)] for era in place.eras]
         packed = base64.b64encode(
             zlib.compress(msgpack.packb(place.cursor, default=_plain), 1)
         ).decode()
         if place.cursor_position and len(packed) <= _LARGEST_CURSOR:
-            seal = self._seal(place.epoch, place.cursor_position, packed)
-            state["cursor"] = {"position": place.cursor_position, "data": packed, "seal": seal}
+            cursor = [place.cursor_position, "".join(self._layouts), packed]
+            state["cursor"] = dict(
+                zip(("position", "plan", "data"), cursor, strict=True), seal=_seal(state, *cursor)
+            )
         return state
 
-    def read(self, state: Any) -> Place:
+    def is_ours(self, state: Any) -> bool:
         if not isinstance(state, dict) or not isinstance(state.get("fingerprint"), str):
             raise CheckpointError(f"expected what state_dict() gave, found {state!r:.80}")
         if state.get("version") != VERSION:
@@ -69,33 +84,96 @@ class Checkpoints:
                 f"the checkpoint has version {state.get('version')!r:.20}, but this release reads "
                 f"version {VERSION}"
             )
-        if state["fingerprint"] != self.fingerprint:
+        return bool(state["fingerprint"] == self.fingerprint)
+
+    def read(self, state: Any) -> Place:
+        if not self.is_ours(state):
             raise CheckpointError(f"the checkpoint is of another stream: {self._difference(state)}")
-        epoch, position = _count(state, "epoch"), _count(state, "position")
-        short_cut = state.get("cursor")
-        if not isinstance(short_cut, dict):
-            return Place(epoch, position)
-        at, packed = _count(short_cut, "position"), str(short_cut.get("data"))
-        if (
-            at > position
-            or len(packed) > _LARGEST_CURSOR
-            or short_cut.get("seal") != self._seal(epoch, at, packed)
-        ):
-            return Place(epoch, position)
-        try:
-            return Place(
-                epoch,
-                position,
-                Cursor(*msgpack.unpackb(zlib.decompress(base64.b64decode(packed)))),
-                at,
+        return self._place(state, set())
+
+    def read_remixed(self, state: dict[str, Any]) -> tuple[Place, list[float], set[int]]:
+        """A checkpoint of another mixture: its place, its weights, and its inputs that are gone."""
+        ours, theirs = self._mixture, state.get("mixture")
+        if ours is None or theirs is None:
+            raise CheckpointError(
+                "remix needs pipelines that start with sample_from_datasets and pass over it once "
+                f"(repeat its inputs, not the mixture); here {self._difference(state)}"
             )
+        rest, inputs, weights = _entries(theirs, "mixture", 3)
+        if rest != ours.rest:
+            raise CheckpointError(
+                "remix allows other weights and inputs, but a seed or a step after the mixture "
+                "changed"
+            )
+        inputs, weights = _entries(inputs, "mixture"), _weights(weights)
+        gone = {
+            index for index, old in enumerate(inputs) if ours.inputs[index : index + 1] != [old]
+        }
+        for index in sorted(gone):
+            if inputs[index] in ours.inputs and inputs.count(inputs[index]) == 1:
+                raise CheckpointError(
+                    f"input {index} of the mixture has moved; keep each input at its index (with "
+                    "the weight 0 if it is not wanted), and add new ones at the end"
+                )
+        place = self._place(state, gone)
+        if place.cuts or len(weights) != len(inputs):
+            raise CheckpointError("a checkpoint from an epoch's last two steps cannot be remixed")
+        return place, weights, gone
+
+    def _place(self, state: dict[str, Any], gone: set[int]) -> Place:
+        epoch, position = (
+            _count(state.get("epoch"), "epoch"),
+            _count(state.get("position"), "position"),
+        )
+        cuts = [_entries(cut, "cuts", 2) for cut in _entries(state.get("cuts", []), "cuts")]
+        # A cut that no rank has reached yet is made afresh, perhaps for another number of ranks.
+        made = tuple(
+            (start, _count(ranks, "cuts", 1, 1 << 20))
+            for start, ranks in cuts
+            if _count(start, "cuts") < position
+        )
+        eras = tuple(
+            Era(
+                _count(until, "eras"),
+                tuple(_weights(weights)),
+                tuple(_count(index, "eras") for index in _entries(lost, "eras")),
+            )
+            for until, weights, lost in (
+                _entries(era, "eras", 3) for era in _entries(state.get("eras", []), "eras")
+            )
+        )
+        return Place(epoch, position, *self._short_cut(state, gone), made, eras)
+
+    def _short_cut(self, state: dict[str, Any], gone: set[int]) -> tuple[Cursor, int]:
+        given = state.get("cursor")
+        if not isinstance(given, dict):
+            return Cursor(), 0
+        position, plan, packed = (
+            _count(given.get("position"), "cursor"),
+            str(given.get("plan")),
+            str(given.get("data")),
+        )
+        width = len(self._layouts[0])
+        layouts = [plan[at : at + width] for at in range(0, len(plan), width)]
+        pairs = enumerate(zip(layouts, self._layouts, strict=False), -1)
+        fits = bool(layouts) and all(old == new for index, (old, new) in pairs if index not in gone)
+        if (
+            not fits
+            or position > state["position"]
+            or given.get("seal") != _seal(state, position, plan, packed)
+        ):
+            return Cursor(), 0
+        try:
+            data = zlib.decompressobj().decompress(base64.b64decode(packed), _LARGEST_UNPACKED)
+            cursor, skip = msgpack.unpackb(data)
         except (ValueError, TypeError, zlib.error, msgpack.UnpackException) as error:
             raise CheckpointError(f"the checkpoint's cursor is damaged: {error}") from None
+        return Cursor(cursor, _count(skip, "cursor")), position
 
     def _difference(self, state: dict[str, Any]) -> str:
         if state.get("seed") != self._seed:
             return f"its seed is {state.get('seed')!r:.30}, and this pipeline's is {self._seed}"
-        theirs, ours = str(state.get("steps")), self._marks()
+        theirs, ours = str(state.get("steps")), self._marks
         for index in range(0, min(len(theirs), len(ours)), _MARK):
             if theirs[index : index + _MARK] != ours[index : index + _MARK]:
                 step, of_data = divmod(index // _MARK, 2)
@@ -104,8 +182,16 @@ class Checkpoints:
                     if of_data
                     else "is another step, or its arguments, code or columns changed"
                 )
-                return f"{self._prints[step].label} {what}"
+                advice = "; to change a mixture on purpose, resume with remix=True" * bool(
+                    self._mixture
+                )
+                return f"{self._prints[step].label} {what}{advice}"
         return "steps were added or removed" if len(theirs) != len(ours) else "the pipeline changed"
+
+
+def _seal(state: dict[str, Any], *cursor: Any) -> str:
+    """Shows that a cursor is whole and belongs to its checkpoint. It is no signature."""
+    return digest([state["fingerprint"], state["epoch"], *cursor], 16)
 
 
 def _plain(value: Any) -> Any:
@@ -113,8 +199,30 @@ def _plain(value: Any) -> Any:
     return value.item()
 
 
-def _count(state: dict[str, Any], key: str) -> int:
-    value = state.get(key)
-    if type(value) is not int or not 0 <= value <= INT64_MAX:
-        raise CheckpointError(f"the checkpoint's `{key}` must be a count, found {value!r:.40}")
+def _malformed(key: str, found: Any) -> CheckpointError:
+    return CheckpointError(f"the checkpoint's `{key}` is malformed: found {found!r:.60}")
+
+
+def _count(value: Any, key: str, least: int = 0, most: int = INT64_MAX) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise _malformed(key, value)
     return value
+
+
+def _entries(value: Any, key: str, length: int | None = None) -> list[Any]:
+    if (
+        not isinstance(value, list)
+        or len(value) > _MOST_ENTRIES
+        or length not in (None, len(value))
+    ):
+        raise _malformed(key, value)
+    return value
+
+
+def _weights(value: Any) -> list[float]:
+    weights = _entries(value, "weights")
+    if not all(
+        type(weight) in (int, float) and 0 <= weight < 1e300 for weight in weights
+    ) or not any(weights):
+        raise _malformed("weights", value)
+    return weights

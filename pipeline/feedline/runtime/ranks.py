@@ -1,20 +1,16 @@
-"""Deals a plan's output to one rank: of W ranks, rank r takes elements r, r + W, and so on."""
+"""Deals a stream to one rank: of W ranks, rank r takes elements r, r + W, and so on."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.elements.block import Block
+from feedline.elements.columns import Dense
+from feedline.elements.tree import leaves, map_tree
 from feedline.graph.context import cursor_of
-from feedline.runtime.checkpoint import Place
-
-
-@dataclass(frozen=True)
-class Reader:
-    rank: int
-    world_size: int
-    first_index: int
-    """The index that its first element gets."""
+from feedline.runtime.batches import first_dimension, rows_between
+from feedline.runtime.place import Place, Placed, Reader
+from feedline_wire import RunError
 
 
 @dataclass(frozen=True)
@@ -24,33 +20,98 @@ class Delivery:
     block: Block
     index: int
     place: Place
-    """Where all ranks stand before the round of the first element."""
+    """Where all ranks stand before the step of the first element."""
     write: Callable[[Place], dict[str, Any]]
 
     def checkpoint(self) -> dict[str, Any]:
         return self.write(self.place)
 
 
-def deliveries(
-    blocks: Iterator[Block], start: Place, reader: Reader, write: Callable[[Place], dict[str, Any]]
-) -> Iterator[Delivery]:
-    """`blocks` begin at the start's cursor. A failure ends every rank, whoever's element it is."""
-    position, taken, ranks = start.cursor_position, 0, reader.world_size
-    mark = start.cursor, position
-    for block in blocks:
-        end = next(iter(block.failures), len(block))
-        round_start = start.position + taken * ranks
-        if position <= round_start:
-            mark = cursor_of(block), position
-        first = round_start + reader.rank - position
-        if first < end:
-            own = block.slice(0, end).every(ranks, first)
-            yield Delivery(
-                own, reader.first_index + taken, Place(start.epoch, round_start, *mark), write
-            )
-            taken += own.rows
-            if position <= start.position + taken * ranks:
+def why_uneven(left_over: int, ranks: int) -> str:
+    return (
+        f"the {ranks} ranks cannot take equal steps: {left_over} elements are left over, and they "
+        "are "
+        "not batches with enough rows to be cut smaller. Make batch() the last step before any "
+        "maps, "
+        "give it drop_remainder=True to drop them, or read with uneven=True if no rank waits for "
+        "another"
+    )
+
+
+class Dealer:
+    def __init__(
+        self,
+        start: Place,
+        reader: Reader,
+        drops_remainder: bool,
+        write: Callable[[Place], dict[str, Any]],
+    ) -> None:
+        self._start, self._reader, self._drops_remainder, self._write = (
+            start,
+            reader,
+            drops_remainder,
+            write,
+        )
+        self.dropped = 0
+        """The elements of an incomplete last round."""
+
+    def deliveries(self, stream: Iterator[Placed]) -> Iterator[Delivery]:
+        """An element is given once its round is complete, and a failure ends every rank, whoever's
+        element it is. So no rank waits in a collective for one that has stopped.
+        """
+        start, reader, stride = self._start, self._reader, self._reader.stride
+        mark, taken, left_over = (start.cursor, start.cursor_position), 0, 0
+        waiting: list[Delivery] = []
+        for block, position, cuts in stream:
+            good = next(iter(block.failures), len(block))
+            left_over = max(position + good - start.position, 0) % reader.round_size
+            while (
+                first := start.position + taken * stride + reader.rank % stride - position
+            ) < good:
+                round_start = start.position + taken * stride
+                if position <= round_start:
+                    mark = cursor_of(block), position
+                # The last round may be incomplete, so its element goes on its own.
+                stop = good - left_over if first < good - left_over else good
+                own = block.slice(0, stop).every(stride, first)
+                own = _share_of(own, reader) if reader.global_batch else own
+                place = Place(start.epoch, round_start, *mark, cuts, start.eras)
+                waiting.append(Delivery(own, reader.skipped + taken, place, self._write))
+                taken += own.rows
+            if position <= start.position + taken * stride:
                 mark = cursor_of(block), position
-        if block.failures:
-            raise type(error := block.failures[end])(*error.args)
-        position += end
+            while waiting and waiting[0].place.position < position + good - left_over:
+                yield waiting.pop(0)
+            if block.failures:
+                raise type(error := block.failures[good])(*error.args)
+        if left_over and not self._drops_remainder:
+            raise RunError(why_uneven(left_over, reader.world_size))
+        self.dropped = left_over
+
+
+def _share_of(batches: Block, reader: Reader) -> Block:
+    """The rank's slice of each batch. Of a batch with fewer rows than ranks, some get none."""
+
+    def bounds(sizes: set[int | None]) -> tuple[int, int]:
+        if len(found := [size for size in sizes if size is not None]) != 1:
+            raise RunError(
+                "global_batch slices batches by row, but a batch's leaves have the first "
+                f"dimensions {sorted(found)}"
+            )
+        return -(-found[0] * reader.rank // reader.world_size), -(
+            -found[0] * (reader.rank + 1) // reader.world_size
+        )
+
+    columns = leaves(batches.columns)
+    if all(isinstance(column, Dense) and column.array.ndim > 1 for column in columns):
+        start, stop = bounds({column.array.shape[1] for column in columns})
+        return Block(
+            map_tree(lambda column: Dense(column.array[:, start:stop]), batches.columns),
+            batches.rows,
+        )
+    return Block.of(
+        [
+            rows_between(each, *bounds(set(map(first_dimension, leaves(each)))))
+            for each in batches.elements()
+        ]
+    )

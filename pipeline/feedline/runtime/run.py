@@ -1,14 +1,13 @@
-"""One reader's run of a plan: the anyio task group that owns its threads, and its last queue."""
+"""A run: the anyio task group that owns a pipeline's threads, and its last queue."""
 
 import atexit
 import contextlib
-import dataclasses
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -17,17 +16,11 @@ import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 
-from feedline.graph.node import Node
-from feedline.graph.options import Options
-from feedline.graph.scope import Scope
-from feedline.operators.passing import Prefetch
-from feedline.runtime.checkpoint import Place
-from feedline.runtime.ranks import Delivery, Reader, deliveries
 from feedline.runtime.stage import Cancelled, Counters, NotReady, Stage
-from feedline.runtime.staged import StagedContext
 from feedline_wire import FeedlineError, RunError
 
 T = TypeVar("T")
+Spawn: TypeAlias = Callable[[Callable[[], None]], None]
 
 _EXIT_SECONDS = 0.5
 _hosted: WeakKeyDictionary[threading.Thread, Stage[Any]] = WeakKeyDictionary()
@@ -50,40 +43,20 @@ class _Threads:
 
 
 class Run(Generic[T]):
-    """Something must `host` it. It then works ahead of the reader, as far as its queues allow."""
+    """Something must `host` it. It then works ahead of its reader, as far as its queues allow."""
 
     def __init__(
         self,
-        root: Node,
-        scope: Scope,
-        options: Options,
-        start: Place,
-        reader: Reader,
-        package: Callable[[Delivery], T],
-        write: Callable[[Place], dict[str, Any]],
+        make: Callable[[Spawn], Iterator[tuple[T, int, int]]],
+        ahead_rows: int | None,
+        counters: Counters,
+        on_end: Callable[[], None],
     ) -> None:
-        self._root, self.start, self.reader, self._write = root, start, reader, write
-        self._threads = _Threads()
-        self._ctx = ctx = StagedContext(scope, options, start.epoch, self._threads.spawn)
-        # The last queue is the plan's final prefetch. Without one it holds a single block.
-        ahead: int | None = 1
-        if isinstance(root, Prefetch):
-            ahead = None if root.buffer_size == "auto" else max(root.buffer_size, 1)
-
-        def packages() -> Iterator[tuple[T, int, int]]:
-            source = root.input if isinstance(root, Prefetch) else root
-            for delivery in deliveries(ctx.open(source, start.cursor), start, reader, write):
-                yield package(delivery), delivery.block.rows, delivery.block.nbytes
-
-        counters = ctx.counters_of(root) if isinstance(root, Prefetch) else Counters()
+        """`make` gives the results, each with its rows and bytes. It runs on the run's threads."""
+        self._threads, self._on_end = _Threads(), on_end
+        results, start = make(self._threads.spawn), self._threads.start_soon
         self._stage: Stage[tuple[T, int, int]] = Stage(
-            packages(),
-            None,
-            lambda packed: packed[1:],
-            counters,
-            self._threads.start_soon,
-            1,
-            ahead,
+            results, None, lambda result: result[1:], counters, start, 1, ahead_rows
         )
 
     async def host(self) -> None:
@@ -96,7 +69,7 @@ class Run(Generic[T]):
             self.close()
             raise
         finally:
-            self._ctx.close()
+            self._on_end()
 
     def host_in_background(self) -> None:
         """Hosts the run on an event loop of its own, which ends with it."""
@@ -106,13 +79,19 @@ class Run(Generic[T]):
         _hosted[thread] = self._stage
         thread.start()
 
-    def next(self, wake: Callable[[], None] | None = None) -> T | None:
-        """The next package, or None at the end."""
+    def next(
+        self, check: Callable[[], None] | None = None, wake: Callable[[], None] | None = None
+    ) -> T | None:
+        """The next result, or None at the end. `check` is called now and then while it waits."""
         try:
-            return self._stage.take(wake=wake)[0]
+            return self._stage.take(check, wake)[0]
         except NotReady:
             raise
-        except (StopIteration, Cancelled):
+        except Cancelled:
+            if self._stage.is_closed:
+                return None
+            raise
+        except StopIteration:
             self.close()
             return None
         except Exception as error:
@@ -130,25 +109,13 @@ class Run(Generic[T]):
         while True:
             ready = anyio.Event()
             try:
-                return self.next(partial(_signal, call_soon, ready))
+                return self.next(wake=partial(_signal, call_soon, ready))
             except NotReady:
                 await ready.wait()
-
-    def checkpoint(self) -> dict[str, Any]:
-        """The state of a reader that has taken nothing yet."""
-        return self._write(self.start)
 
     def close(self) -> None:
         """Stops the work at the end of the current blocks. It never waits."""
         self._stage.close()
-
-    def counters(self) -> list[dict[str, Any]]:
-        """What each step of the plan has done so far."""
-        steps = self._root.walk()
-        return [
-            {"step": node.label, **dataclasses.asdict(self._ctx.counters_of(node))}
-            for node in steps
-        ]
 
 
 def _signal(call_soon: Callable[[Callable[[], None]], None], event: anyio.Event) -> None:

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _QUEUED_BYTES = 1 << 25
 _SPARE_RESULTS = 2
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 # A thread is worth starting for this much work in one pass, in tasks of at least this length.
 _WORTH_A_THREAD = 2e-3
 _WORTH_A_HANDOFF = 1e-4
@@ -171,7 +171,7 @@ class Stage(Generic[T]):
                 )
                 if not (understaffed and self._started):
                     self._has_result.wait(
-                        _POLL_SECONDS if self._started >= self._most_workers else _WORTH_A_THREAD
+                        POLL_SECONDS if self._started >= self._most_workers else _WORTH_A_THREAD
                     )
                     understaffed = False
             if understaffed:

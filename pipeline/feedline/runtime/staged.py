@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.graph.arguments import Workers
-from feedline.graph.context import Context, Holding
+from feedline.graph.context import Context, Era, Holding
 from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.graph.scope import Scope
@@ -29,16 +29,12 @@ def _weigh(block: Block) -> tuple[int, int]:
 
 
 class StagedContext(Context):
-    def __init__(
-        self,
-        scope: Scope,
-        options: Options,
-        epoch: int,
-        spawn: Callable[[Callable[[], None]], None],
-    ) -> None:
-        super().__init__(scope, options.seed, epoch, options.max_block_rows)
+    spawn: Callable[[Callable[[], None]], None]
+    """Starts a worker on a thread. The run sets it."""
+
+    def __init__(self, scope: Scope, options: Options, epoch: int, eras: tuple[Era, ...]) -> None:
+        super().__init__(scope, options.seed, epoch, options.max_block_rows, eras)
         self._counters: defaultdict[Any, Counters] = defaultdict(Counters)
-        self._spawn = spawn
         self._pool: Pool | None = None
         self._pools: dict[tuple[str, int], Pool] = {}
 
@@ -49,7 +45,7 @@ class StagedContext(Context):
         blocks = map(partial(_counted, self.counters_of(node)), super().open(node, cursor))
         if node.number % _STEPS_A_STACK or self._nesting or Pool.is_current():
             return blocks
-        return Stage(blocks, None, _weigh, Counters(), self._spawn).results(eager=1)
+        return Stage(blocks, None, _weigh, Counters(), self.spawn).results(eager=1)
 
     def read(self, node: Node, indices: Indices) -> Block:
         return _counted(self.counters_of(node), super().read(node, indices))
@@ -66,7 +62,7 @@ class StagedContext(Context):
             if workers == "auto"
             else min(workers, MOST_WORKERS)
         )
-        stage = Stage(iter(tasks), work, _weigh, self.counters_of(node), self._spawn, most)
+        stage = Stage(iter(tasks), work, _weigh, self.counters_of(node), self.spawn, most)
         return self._results(node, stage, 0 if workers == "auto" else most)
 
     def prefetch(self, node: Node, blocks: Iterator[Block], elements: Workers) -> Iterator[Block]:
@@ -74,7 +70,7 @@ class StagedContext(Context):
             return blocks
         ahead = None if elements == "auto" else elements
         return self._results(
-            node, Stage(blocks, None, _weigh, self.counters_of(node), self._spawn, 1, ahead), 1
+            node, Stage(blocks, None, _weigh, self.counters_of(node), self.spawn, 1, ahead), 1
         )
 
     def _results(self, node: Node, stage: Stage[Block], asked: int) -> Iterator[Block]:

@@ -12,6 +12,8 @@ from feedline.elements.columns import Column
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import DatasetSpec
 from feedline.elements.tree import Tree
+from feedline.expr.expression import Call
+from feedline.expr.function import Function
 from feedline.expr.limits import BlockTooLarge
 from feedline.expr.primitive import Suspects
 from feedline.graph.context import Context, cursor_of
@@ -68,6 +70,14 @@ class Flattening(Calls, Transform):
     @property
     def can_fail(self) -> bool:
         return True
+
+    @property
+    def ends_in_batching(self) -> bool:
+        """Whether a batching step is the last thing that its function does to a dataset."""
+        made = (fn.region.outputs for fn in self.functions if isinstance(fn, Function))
+        return any(
+            isinstance(call, Call) and call.primitive.name.endswith("batch") for call in made
+        )
 
     def bind_maker(self, key: str, parameters: tuple[Tree, ...], examples: Examples) -> Tree:
         """Binds the function that makes the datasets, and gives the spec of their elements."""

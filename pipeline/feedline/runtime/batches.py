@@ -1,0 +1,83 @@
+"""Tells whether a plan's elements are batches, and takes runs of rows out of one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.elements.spec import Typed
+from feedline.elements.tree import Tree, leaves, map_tree
+from feedline.graph.node import Node, Transform
+from feedline.operators.batching import Batching
+from feedline.operators.bucketing import BucketBySequenceLength
+from feedline.operators.mixing import Mixture
+from feedline.operators.nested.inner import Flattening
+from feedline.operators.rebatching import Rebatch
+from feedline.operators.rowwise import RowWise
+from feedline.operators.sequencing import Concatenate, Zip
+from feedline_wire import Ragged, Sparse
+
+
+class Batches(NamedTuple):
+    drops_remainder: bool
+    size_to_check: int | None = None
+    """After a map, a full batch's size: only that shows that the first dimension is still rows."""
+
+
+def batches_of(node: Node) -> Batches | None:
+    """How the node's elements were batched, or None if they are not known to be batches."""
+    if not can_have_rows(node.spec):
+        return None
+    mapped = False
+    while True:
+        last = node.parts[-1]
+        if isinstance(last, Batching | Rebatch | BucketBySequenceLength):
+            sizes = (
+                last.bucket_batch_sizes
+                if isinstance(last, BucketBySequenceLength)
+                else [last.batch_size]
+            )
+            return Batches(last.drop_remainder, sizes[0] if mapped and len(sizes) == 1 else None)
+        if isinstance(node, Flattening):
+            if not node.ends_in_batching:
+                return None
+            return Batches(any(leaf.shape and leaf.shape[0] for leaf in leaves(node.spec)))
+        if isinstance(node, Zip | Concatenate | Mixture):
+            found = [
+                batches_of(source)
+                for source in (node.datasets if isinstance(node, Mixture) else node.inputs)
+            ]
+            return (
+                Batches(all(each.drops_remainder for each in found if each)) if all(found) else None
+            )
+        if not isinstance(node, Transform) or not (
+            isinstance(node, RowWise) or node.spec == node.input.spec
+        ):
+            return None
+        mapped, node = mapped or isinstance(node, RowWise), node.input
+
+
+def can_have_rows(spec: Tree) -> bool:
+    return any(isinstance(leaf, Typed) and leaf.shape != () for leaf in leaves(spec))
+
+
+def first_dimension(leaf: Any) -> int | None:
+    if isinstance(leaf, Sparse):
+        return int(leaf.dense_shape[0]) if len(leaf.dense_shape) else None
+    return len(leaf) if isinstance(leaf, Ragged | np.ndarray) and getattr(leaf, "ndim", 1) else None
+
+
+def rows_between(batch: Tree, start: int, stop: int) -> Tree:
+    """The batch with only these rows. A leaf without a first dimension stays as it is."""
+
+    def cut(leaf: Any) -> Any:
+        if first_dimension(leaf) is None:
+            return leaf
+        if not isinstance(leaf, Sparse):
+            return leaf[start:stop]
+        inside = (leaf.indices[:, 0] >= start) & (leaf.indices[:, 0] < stop)
+        indices, shape = leaf.indices[inside], leaf.dense_shape.copy()
+        indices[:, 0] -= start
+        shape[0] = stop - start
+        return Sparse(indices, leaf.values[inside], shape)
+
+    return map_tree(cut, batch)

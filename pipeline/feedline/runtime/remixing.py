@@ -1,0 +1,91 @@
+"""Resumes a mixture under other weights or inputs.
+
+The old weights hold for every draw that the steps downstream had already taken in, so their
+buffers come back as they were. The new ones hold from there on.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from feedline.elements.block import Block
+from feedline.graph.arguments import INT64_MAX
+from feedline.graph.context import Context, Era, cursor_of
+from feedline.graph.node import Node, Transform
+from feedline.graph.scope import Scope
+from feedline.operators.batching import Batching
+from feedline.operators.mixing import SampleFromDatasets
+from feedline.operators.rowwise import RowWise
+from feedline.runtime.evening import Rounds, evened
+from feedline.runtime.place import Place
+from feedline_wire import CheckpointError
+
+_GRAIN = 64  # draws; a replay finds how many were taken in to within this
+
+
+def mixture_under(root: Node) -> tuple[SampleFromDatasets, list[Node]] | None:
+    """The mixture that the plan passes over exactly once, and the steps after it."""
+    steps: list[Node] = []
+    while isinstance(root, Transform) and len(root.inputs) == 1:
+        if root.op == "repeat" or root.fixes_input or (root.only_reorders and root.indexed):
+            return None
+        steps += root.parts
+        root = root.input
+    return (root, steps) if isinstance(root, SampleFromDatasets) else None
+
+
+def remixed(
+    root: Node, scope: Scope, seed: int, place: Place, weights: Sequence[float], gone: set[int]
+) -> Place:
+    """The place under the old `weights`, made ready for this plan. Inputs in `gone` are no more."""
+    found = mixture_under(root)
+    assert found is not None
+    mixture, steps = found
+    eras = tuple(
+        era._replace(gone=tuple(sorted({*era.gone, *gone})))
+        for era in (*place.eras, Era(INT64_MAX, tuple(weights), ()))
+    )
+    draws = place.position
+    for step in steps:
+        if isinstance(step, Batching):
+            draws *= step.batch_size
+        elif not (isinstance(step, RowWise) or step.only_tunes):
+            if gone:
+                raise CheckpointError(
+                    f"input {min(gone)} of the mixture changed or is gone, but {step.label} needs "
+                    "it to "
+                    "be rebuilt; keep it with the weight 0, and add new inputs at the end"
+                )
+            draws = _Replay(scope, seed, replace(place, eras=eras), mixture).draws_for(root)
+            break
+    until = max([draws, *(era.until for era in place.eras)])
+    return replace(place, eras=(*eras[:-1], eras[-1]._replace(until=until)))
+
+
+class _Replay(Context):
+    """Runs on one thread, so that nothing reads ahead, and watches how far the mixture gets."""
+
+    def __init__(self, scope: Scope, seed: int, place: Place, mixture: Node) -> None:
+        super().__init__(scope, seed, place.epoch, eras=place.eras)
+        self._start, self._mixture, self._reached = place, mixture, [0]
+
+    def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
+        blocks = super().open(node, cursor)
+        return self._watched(blocks) if node is self._mixture else blocks
+
+    def _watched(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        for block in blocks:
+            position = SampleFromDatasets.position_of(cursor_of(block))
+            for piece in block.cut_at(*range(-position % _GRAIN, len(block), _GRAIN)):
+                position += len(piece)
+                self._reached[0] = position + -position % _GRAIN
+                yield piece
+
+    def draws_for(self, root: Node) -> int:
+        """The draws that the elements up to and including the next one need."""
+        position = self._start.cursor_position
+        for block in self.open(evened(root, Rounds(1, 0, ())), self._start.cursor):
+            position += len(block)
+            if position > self._start.position:
+                break
+        return self._reached[0]

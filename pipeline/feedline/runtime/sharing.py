@@ -1,0 +1,213 @@
+"""Computes a stream once for all who read it at about the same place.
+
+A shared stream keeps a window of its latest blocks. The reader in front draws it on and never
+waits for the others; one that falls out of the window goes on from its own cursor.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from feedline.graph.context import cursor_of
+from feedline.runtime.budget import BUDGET
+from feedline.runtime.place import Place, Placed, Reader
+from feedline.runtime.production import Production
+from feedline.runtime.run import Run
+from feedline.runtime.stage import POLL_SECONDS, Counters, check_cancelled
+from feedline_wire import FeedlineError
+
+WINDOW_BYTES = 1 << 26
+_WINDOW_ROUNDS = 6  # ranks that keep pace are this far apart, counting their queues
+_BLOCK_OVERHEAD = 1024
+
+
+class _Shared:
+    """Its state is guarded by the lock of the `Shares` that it belongs to."""
+
+    def __init__(
+        self, production: Production, start: int, stride: int, lock: "threading.RLock"
+    ) -> None:
+        self.production, self.start, self.head = production, start, start
+        self.readers: set[Following] = set()
+        self.ending: FeedlineError | StopIteration | None = None
+        self._stride = stride
+        self._window: OrderedDict[int, tuple[Placed, int]] = OrderedDict()
+        self._nbytes = 0
+        self._has_overflowed = self._is_drawn_on = False
+        self._moved = threading.Condition(lock)
+        self._run: Run[Placed] = Run(
+            lambda spawn: (
+                (each, len(each.block), each.block.nbytes) for each in production.stream(spawn)
+            ),
+            *production.queue,
+            on_end=production.close,
+        )
+        self._run.host_in_background()
+
+    def held_at(self, position: int) -> Placed:
+        if found := self._window.get(position):
+            return found[0]
+        return next(self._window[start][0] for start in reversed(self._window) if start <= position)
+
+    def advance(self, head: int) -> None:
+        """Returns when the stream has moved on from `head`, or a moment has passed."""
+        with self._moved:
+            if self.head != head or self.ending:
+                return
+            if self._is_drawn_on:
+                self._moved.wait(POLL_SECONDS)
+                return
+            self._is_drawn_on = True
+        outcome: Placed | FeedlineError | StopIteration | None = None
+        try:
+            outcome = self._run.next(check_cancelled) or StopIteration()
+        except FeedlineError as error:
+            outcome = error
+        finally:
+            with self._moved:
+                if isinstance(outcome, Placed):
+                    self._append(outcome)
+                else:
+                    self.ending = outcome
+                self._is_drawn_on = False
+                self._moved.notify_all()
+
+    def _append(self, placed: Placed) -> None:
+        nbytes = placed.block.nbytes + _BLOCK_OVERHEAD
+        self._window[placed.position] = placed, nbytes
+        self._charge(nbytes)
+        self.head = placed.position + len(placed.block)
+        rounds = _WINDOW_ROUNDS * self._stride * nbytes // len(placed.block)
+        limit = min(max(WINDOW_BYTES, rounds), BUDGET.limit // 4)
+        # Until it is first full it keeps everything, for the readers that start a little later.
+        self._has_overflowed |= self._nbytes > limit
+        needed = min(
+            (r.position for r in self.readers if r.position >= self.start), default=self.head
+        )
+        while self._has_overflowed and len(self._window) > 1:
+            oldest, size = self._window[self.start]
+            if self._nbytes <= limit and self.start + len(oldest.block) > needed:
+                break
+            del self._window[self.start]
+            self._charge(-size)
+            self.start += len(oldest.block)
+
+    def _charge(self, nbytes: int) -> None:
+        self._nbytes += nbytes
+        BUDGET.charge(queued=nbytes)
+
+    def close(self) -> None:
+        self._run.close()
+        self._window.clear()
+        self._charge(-self._nbytes)
+
+
+class Shares:
+    """The shared streams of one plan."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.streams: dict[Hashable, list[_Shared]] = {}
+
+
+class Following:
+    """One reader's way through the shared streams. It stands in for a `Production`."""
+
+    def __init__(
+        self, shares: Shares, place: Place, reader: Reader, produce: Callable[[Place], Production]
+    ) -> None:
+        self._shares, self._place, self._stride, self._produce = (
+            shares,
+            place,
+            reader.stride,
+            produce,
+        )
+        self._key = (
+            place.epoch,
+            place.eras,
+            place.cuts,
+            reader.round_size,
+            place.position % reader.round_size,
+        )
+        self._shared: _Shared | None = None
+        self._production: Production | None = None
+        self.position = place.position
+
+    @property
+    def queue(self) -> tuple[int | None, Counters]:
+        return None, Counters()
+
+    def stream(self, spawn: object) -> Iterator[Placed]:
+        while placed := self._next():
+            end, size = placed.position + len(placed.block), len(placed.block)
+            self.position = end
+            self._place = replace(
+                self._place, cursor=cursor_of(placed.block).after(size), cursor_position=end
+            )
+            yield placed
+
+    def _next(self) -> Placed | None:
+        while True:
+            check_cancelled()
+            with self._shares.lock:
+                shared = self._join_best()
+                if self.position < shared.head:
+                    placed = shared.held_at(self.position)
+                    skip = self.position - placed.position
+                    return Placed(
+                        placed.block.slice(skip, len(placed.block)), self.position, placed.cuts
+                    )
+                if isinstance(shared.ending, FeedlineError):
+                    raise type(shared.ending)(*shared.ending.args) from shared.ending.__cause__
+                if shared.ending:
+                    return None
+                head = shared.head
+            shared.advance(head)
+
+    def _join_best(self) -> _Shared:
+        """The stream that is furthest on among those that are of use, or else a new one."""
+        streams = self._shares.streams.setdefault(self._key, [])
+        useful = [
+            each
+            for each in streams
+            if each.start <= self.position
+            and (
+                each is self._shared
+                or (
+                    self._place.cursor_position <= each.head
+                    and not isinstance(each.ending, FeedlineError)
+                )
+            )
+        ]
+        best = max(useful, key=lambda each: each.head, default=None)
+        if best is None:
+            best = _Shared(
+                self._produce(self._place),
+                self._place.cursor_position,
+                self._stride,
+                self._shares.lock,
+            )
+            streams.append(best)
+        if best is not self._shared:
+            best.readers.add(self)
+            self.close()
+            self._shared, self._production = best, best.production
+        return best
+
+    def close(self) -> None:
+        """Leaves its stream, which ends with its last reader."""
+        with self._shares.lock:
+            shared, self._shared = self._shared, None
+            if shared is None:
+                return
+            shared.readers.discard(self)
+            if not shared.readers:
+                shared.close()
+                self._shares.streams[self._key].remove(shared)
+                if not self._shares.streams[self._key]:
+                    del self._shares.streams[self._key]
+
+    def counters(self) -> list[dict[str, Any]]:
+        return self._production.counters() if self._production else []

@@ -1,0 +1,89 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+
+import feedline as fl
+
+APART = 10**6
+
+
+def source(number):
+    return fl.Dataset.range(number * APART, (number + 1) * APART).shuffle(50)
+
+
+def mixture(numbers, weights):
+    return fl.Dataset.sample_from_datasets([source(number) for number in numbers], weights)
+
+
+def take(ds, count, **how):
+    with ds.iterate(**how) as batches:
+        rows = np.concatenate(list(itertools.islice(batches, count)))
+        return rows, json.loads(json.dumps(batches.state_dict()))
+
+
+def rows_of(number, *runs):
+    rows = np.concatenate(runs)
+    return rows[rows // APART == number].tolist()
+
+
+def unmixed(number, index, count):
+    """What an input gives at this index of a mixture, if it alone is drawn from."""
+    return list(mixture([number] * (index + 1), [0] * index + [1]).take(count))
+
+
+@pytest.mark.parametrize("block_rows", [7, None])
+def test_each_unchanged_input_goes_on_from_where_it_was(block_rows):
+    def batched(*arguments):
+        return (
+            mixture(*arguments)
+            .map(lambda x: x + 0)
+            .batch(10)
+            .with_options(max_block_rows=block_rows)
+        )
+
+    first, state = take(batched([0, 1, 2], [1, 1, 1]), 30)
+    changed = batched([0, 5, 2, 3], [0, 1, 3, 1])
+    with pytest.raises(fl.CheckpointError, match="remix=True"):
+        changed.iterate(resume=state)
+    second, state = take(changed, 30, resume=state, remix=True)
+    third, state = take(changed, 30, resume=state)
+    fourth, _ = take(batched([0, 5], [1, 1]), 30, resume=state, remix=True)
+    assert set(second // APART) == {2, 3, 5} and set(fourth // APART) == {0, 5}
+    assert 0.5 < np.mean(second // APART == 2) < 0.7
+    for number, index in [(0, 0), (5, 1), (2, 2), (3, 3)]:
+        rows = rows_of(number, first, second, third, fourth)
+        assert rows == unmixed(number, index, len(rows))
+
+
+def test_buffers_after_the_mixture_lose_and_repeat_nothing(client):
+    def buffered(weights):
+        inputs = [fl.Dataset.range(n * APART, n * APART + 2000) for n in range(len(weights))]
+        mixed = fl.Dataset.sample_from_datasets(inputs, weights)
+        return mixed.filter(lambda x: x % 5 > 0).shuffle(100).batch(10)
+
+    first, state = take(buffered([1, 1]).with_options(max_block_rows=50), 70)
+    changed = buffered([1, 9, 5])
+    rest = np.concatenate(list(changed.iterate(resume=state, remix=True)))
+    assert sorted([*first, *rest]) == sorted(np.concatenate(list(changed)))
+    assert np.mean(rest[400:1400] < APART) < 0.15
+    # Another rank's checkpoint of the same step has another cursor, and must give the same.
+    del state["cursor"]
+    served = client.stream(client.register(changed)["id"], resume=state, remix=True)
+    assert np.concatenate(list(served)).tolist() == rest.tolist()
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        (mixture([0, 1], [1, 2]).shuffle(9).batch(5), "a step after the mixture changed"),
+        (mixture([1, 0], [1, 1]).shuffle(9).batch(4), "input 0 of the mixture has moved"),
+        (mixture([0], [1]).shuffle(9).batch(4), "keep it with the weight 0"),
+        (source(0).batch(4), "start with sample_from_datasets"),
+    ],
+)
+def test_what_cannot_go_on_exactly_is_refused(changed, cause):
+    _, state = take(mixture([0, 1], [1, 1]).shuffle(9).batch(4), 5)
+    with pytest.raises(fl.CheckpointError, match=cause):
+        changed.iterate(resume=state, remix=True)

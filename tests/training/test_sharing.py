@@ -1,0 +1,65 @@
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline.runtime import sharing
+from feedline.runtime.budget import BUDGET
+from tests.support import functions
+from tests.support.waiting import settled, until
+
+
+@pytest.mark.parametrize(
+    "places", [[(rank, 4) for rank in range(4)], [(0, 1)] * 4], ids=["ranks", "jobs"]
+)
+def test_readers_that_keep_pace_share_one_run(client, tmp_path, places):
+    log = tmp_path / "calls"
+    ds = fl.Dataset.range(800).map(functools.partial(functions.costly, log=str(log)))
+    id = client.register(ds.ignore_errors().batch(10))["id"]
+    log.write_text("")
+    steps = list(zip(*(client.stream(id, *place) for place in places), strict=True))
+    assert len(steps) == 72 // places[0][1]
+    assert len(log.read_text()) == 800
+
+
+def shared(ds, **how):
+    run = ds.plan.open(lambda delivery: delivery.block, shared=True, **how)
+    run.host_in_background()
+    return run, itertools.chain.from_iterable(block.elements() for block in iter(run.next, None))
+
+
+def test_a_stalled_or_late_reader_misses_nothing_and_holds_nobody_up(monkeypatch):
+    monkeypatch.setattr(sharing, "WINDOW_BYTES", 1 << 20)
+    ds = fl.Dataset.range(30_003).shuffle(100).map(lambda x: np.full(250, x)).batch(10)
+    ds = ds.with_options(max_block_rows=50)
+    expected = [[batch[:, 0].tolist() for batch in ds.iterate(rank, 3)] for rank in range(3)]
+    before = settled(lambda: BUDGET.queued)
+    (_, stalled), (_, leading) = (shared(ds, rank=rank, world_size=3) for rank in range(2))
+    got = [[next(stalled)[:, 0].tolist()], []]
+    for batch in leading:
+        got[1].append(batch[:, 0].tolist())
+        assert BUDGET.queued - before < 5e6
+    got[0] += [batch[:, 0].tolist() for batch in stalled]
+    got.append([batch[:, 0].tolist() for batch in shared(ds, rank=2, world_size=3)[1]])
+    assert got == expected
+    until(lambda: BUDGET.queued <= before)
+
+
+def test_the_run_outlives_the_reader_that_began_it():
+    ds = fl.Dataset.range(10**12).map(lambda x: x + 1, 2).batch(1000)
+    (first, ones), (second, others) = shared(ds), shared(ds)
+    assert next(ones)[0] == next(others)[0] == 1
+    first.close()
+    assert [batch[0] for batch in itertools.islice(others, 2000)] == list(
+        range(1001, 2_001_001, 1000)
+    )
+    second.close()
+
+
+def test_other_epochs_are_other_streams():
+    ds = fl.Dataset.range(100).shuffle().batch(50)
+    readers = [shared(ds, epoch=epoch)[1] for epoch in (0, 1)]
+    for epoch, batches in enumerate(readers):
+        np.testing.assert_equal(list(batches), list(ds.iterate(epoch=epoch)))
