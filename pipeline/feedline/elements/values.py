@@ -18,6 +18,7 @@ from feedline.elements.spec import (
 )
 from feedline.elements.tree import Tree, map_tree
 from feedline_wire import Ragged, Sparse, SpecError
+from feedline_wire.dtypes import is_numeric
 
 _INT64 = range(-(2**63), 2**63)
 
@@ -118,7 +119,7 @@ def as_array(value: Any) -> NDArray[Any]:
         raise SpecError(
             "a list must be rectangular to be an array; from_list takes rows of different lengths"
         ) from None
-    if array.dtype.kind not in "biufcmM":
+    if not is_numeric(array.dtype):
         raise SpecError(
             f"{value!r:.80} is not an array: "
             "its items must be all numbers (within 64 bits), all str or all bytes"
@@ -161,6 +162,13 @@ def dtype_of(array: NDArray[Any]) -> np.dtype[Any]:
     if array.dtype != object:
         return array.dtype
     return BYTES if array.size and isinstance(array.flat[0], bytes) else TEXT
+
+
+def is_empty_strings(leaf: Any) -> bool:
+    """Whether its values are an empty object array, which may as well be bytes as text."""
+    while isinstance(leaf, Sparse | Ragged):
+        leaf = leaf.values
+    return isinstance(leaf, np.ndarray) and leaf.dtype.hasobject and not leaf.size
 
 
 def spec_of(element: Tree) -> Tree:

@@ -13,6 +13,7 @@ from feedline.operators import (  # noqa: F401
     packing,
     padding,
     passing,
+    rebatching,
     restructuring,
     selecting,
     sequencing,

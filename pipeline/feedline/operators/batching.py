@@ -212,30 +212,6 @@ class Unbatch(Transform, op="unbatch"):
         )
 
 
-class Rebatch(Transform, op="rebatch"):
-    """Cuts batches to another size, as `unbatch` and then `batch` would."""
-
-    batch_size: int = integer(minimum=1)
-    drop_remainder: bool = flag(default=False)
-
-    def prepare(self) -> Tree:
-        return self._steps().spec
-
-    def _steps(self) -> Batch:
-        same: dict[str, Any] = {"number": self.number, "name": self.name}
-        rows = Unbatch(input=self.input, **same).copy(op=self.op)
-        return Batch(
-            input=rows, batch_size=self.batch_size, drop_remainder=self.drop_remainder, **same
-        ).copy(op=self.op)
-
-    @property
-    def cardinality(self) -> int:
-        return self._steps().cardinality
-
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        return self._steps().run(ctx, state)
-
-
 class SlidingWindowBatch(Transform, op="sliding_window_batch"):
     """Batches of `window_size` elements, `window_stride` apart, that start every `window_shift`."""
 

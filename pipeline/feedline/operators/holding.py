@@ -10,7 +10,7 @@ from feedline.elements.block import Block
 from feedline.elements.columns import Column
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
-from feedline.elements.tree import Tree
+from feedline.elements.tree import Tree, leaves
 from feedline.graph.arguments import derived, integer
 from feedline.graph.context import Context, cursor_of
 from feedline.graph.node import INFINITE, Transform
@@ -122,7 +122,8 @@ class Unique(Transform, op="unique"):
 
     def prepare(self) -> Tree:
         spec = self.input.spec
-        if not isinstance(spec, ArraySpec) or spec.dtype.kind not in "biuUS":
+        found = leaves(spec)
+        if [isinstance(leaf, ArraySpec) and leaf.dtype.kind in "biuUS" for leaf in found] != [True]:
             raise SpecError(
                 "it compares single integers, strings or arrays of them, but the elements are "
                 f"{spec!r}"
@@ -140,18 +141,17 @@ class Unique(Transform, op="unique"):
         with ctx.hold(self) as holding:
             for block in ctx.open(self.input):
                 if block.rows:
-                    block = block.keep(self._new_rows(block.columns, seen))
+                    block = block.keep(self._new_rows(leaves(block.columns)[0], seen))
                     holding.resize(nbytes := nbytes + block.nbytes + _SET_ENTRY_BYTES * block.rows)
                 yield block.unmarked()
 
     def _new_rows(self, column: Column, seen: set[Any]) -> Indices:
-        if self.spec.shape == () and (dense := column.as_dense()):
+        (spec,) = leaves(self.spec)
+        if spec.shape == () and (dense := column.as_dense()):
             values = dense.array.tolist()
         else:
-            arrays = (np.asarray(row, self.spec.storage) for row in column.rows())
-            values = [
-                (a.shape, tuple(a.flat) if self.spec.is_string else a.tobytes()) for a in arrays
-            ]
+            arrays = (np.asarray(row, spec.storage) for row in column.rows())
+            values = [(a.shape, tuple(a.flat) if spec.is_string else a.tobytes()) for a in arrays]
         if seen.issuperset(values):
             return np.empty(0, np.int64)
         new = [row for row, value in enumerate(values) if not (value in seen or seen.add(value))]  # type: ignore[func-returns-value]

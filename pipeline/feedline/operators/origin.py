@@ -1,6 +1,7 @@
 """Sources that read no file: numbers, and values held in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -10,9 +11,9 @@ from feedline import keys
 from feedline.elements.block import Block
 from feedline.elements.columns import Column, Dense, Groups, column_of, map_leaf_arrays
 from feedline.elements.segments import Indices
-from feedline.elements.spec import ArraySpec, common_spec
+from feedline.elements.spec import BYTES, TEXT, ArraySpec, common_spec
 from feedline.elements.tree import Tree, leaves, map_tree, same_structure
-from feedline.elements.values import as_element, spec_of
+from feedline.elements.values import as_element, is_empty_strings, spec_of
 from feedline.graph.arguments import INT64_MAX, argument, derived, expected, integer
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, Node
@@ -243,17 +244,10 @@ def _common_leaf_spec(*rows: Any) -> Any:
 
     examples = list({kind(row): row for row in rows}.values())
     specs = [spec_of(row) for row in examples]
-    # An empty object array may be text or bytes.
-    empty = [
-        isinstance(row, np.ndarray) and row.dtype.hasobject and not row.size for row in examples
-    ]
-    strings = next(
-        (s for s, e in zip(specs, empty, strict=True) if not e and getattr(s, "is_string", False)),
-        None,
-    )
-    if strings:
+    if any(getattr(spec, "dtype", TEXT) == BYTES for spec in specs):
         specs = [
-            ArraySpec(strings.dtype, s.shape) if e else s for s, e in zip(specs, empty, strict=True)
+            replace(spec, dtype=BYTES) if is_empty_strings(row) else spec
+            for spec, row in zip(specs, examples, strict=True)
         ]
     return reduce(common_spec, specs)
 

@@ -18,6 +18,7 @@ from feedline.graph.arguments import argument, derived
 from feedline.operators.batching import Batching
 from feedline.operators.stacking import batched, problems_by_leaf, shapes_of, stack
 from feedline_wire import Sparse, SpecError
+from feedline_wire.dtypes import kind_of
 
 MOST_PADDED_VALUES = 1 << 31
 """In one leaf of one batch."""
@@ -59,7 +60,7 @@ def fill_value(spec: Typed, value: Any) -> Any:
     elif isinstance(value, int | float):
         with np.errstate(all="ignore"), contextlib.suppress(OverflowError, ValueError, TypeError):
             cast = spec.dtype.type(value)
-            if spec.dtype.kind in "fc" or cast == value:
+            if kind_of(spec.dtype) in "fc" or cast == value:
                 return cast
     raise SpecError(
         f"the padding value {value!r:.40} cannot pad {spec!r}; give a scalar of that dtype"
@@ -186,12 +187,20 @@ def leading_mask(used: Indices, room: Indices) -> NDArray[np.bool_]:
 
 
 def padded(
-    rows: Block, offsets: Indices, plan: Tree, step: str, longest: Indices | None = None
+    rows: Block,
+    offsets: Indices,
+    plan: Tree,
+    step: str,
+    longest: Indices | None = None,
+    refused: dict[int, str] | None = None,
 ) -> Block:
-    """Padded batches. `longest` gives each batch the size of its unknown dimensions."""
+    """Padded batches. `longest` gives each batch the size of its unknown dimensions, and
+    `refused` has the cause for each batch that fails whatever its shapes.
+    """
     problems = problems_by_leaf(
         plan, rows.columns, lambda leaf, column: leaf.problems(column, offsets, longest)
     )
+    problems |= refused or {}
     if problems and longest is not None:
         longest = np.delete(longest, list(problems))
 

@@ -19,7 +19,7 @@ from feedline.graph.arguments import (
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, Node, Transform
 from feedline.operators.selecting import counted
-from feedline_wire import RunError, SpecError
+from feedline_wire import DataError, SpecError
 
 MOST_THREADS = 1024
 
@@ -126,7 +126,7 @@ class AssertNext(Unchanged, op="assert_next"):
 
 
 class AssertCardinality(Transform, op="assert_cardinality"):
-    """States the number of elements (-1: endless), and ends with an error if it is another."""
+    """States the number of elements (-1: endless), and ends with a failure if it is another."""
 
     expected: int = integer(minimum=-1)
 
@@ -142,16 +142,20 @@ class AssertCardinality(Transform, op="assert_cardinality"):
         return ctx.read(self.input, indices)
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        count = 0
-        wanted = "no end" if self.expected == INFINITE else f"{self.expected} elements"
+        count = state[1] if state else 0
         for block, seen in counted(ctx, self.input, state):
             count = seen + block.rows
             if 0 <= self.expected < count:
                 yield block.slice(0, int(block.row_slots()[self.expected - seen]))
-                raise RunError(f"{self.label}: expected {wanted}, but there are more")
+                yield self._failure("there are more")
+                return
             yield block
         if count != self.expected:
-            raise RunError(f"{self.label}: expected {wanted}, but the input ended after {count}")
+            yield self._failure(f"the input ended after {count}")
+
+    def _failure(self, found: str) -> Block:
+        wanted = "no end" if self.expected == INFINITE else f"{self.expected} elements"
+        return Block.failed(DataError(f"{self.label}: expected {wanted}, but {found}"))
 
 
 class IgnoreErrors(Transform, op="ignore_errors"):

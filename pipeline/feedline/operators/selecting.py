@@ -90,15 +90,16 @@ class Skip(Selecting, op="skip"):
     @property
     def cardinality(self) -> int:
         size = self.input.cardinality
-        return size if size < 0 else 0 if self.count < 0 else max(size - self.count, 0)
+        return 0 if self.count < 0 else size if size < 0 else max(size - self.count, 0)
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices + self.count)
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        if self.count < 0:
+            return
         for block, seen in counted(ctx, self.input, state):
-            dropped = block.rows if self.count < 0 else min(max(self.count - seen, 0), block.rows)
-            if dropped:
+            if dropped := min(max(self.count - seen, 0), block.rows):
                 rest = (
                     block.keep(np.arange(dropped, block.rows))
                     if block.failures

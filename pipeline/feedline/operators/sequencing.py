@@ -80,8 +80,6 @@ class Repeat(Arranging, Transform, op="repeat"):
         return read_by_group(passes, lambda n, at: ctx.repetition(n).read(self.input, within[at]))
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        if self.cardinality == 0:
-            return
         short = self.input.cardinality <= _TILED_UP_TO and self.cardinality != UNKNOWN
         if short and self.input.reads_as_it_runs and not self._passes_differ:
             size = self.input.cardinality
@@ -100,7 +98,7 @@ class Repeat(Arranging, Transform, op="repeat"):
             for block in ctx.repetition(done).open(self.input, cursor):
                 empty = False
                 yield block.at((done, block.cursor))
-            if empty and (self._endless or not self._passes_differ):
+            if empty and (self._endless or self.cardinality == 0 or not self._passes_differ):
                 return
             ctx.check_cancelled()
             done, cursor = done + 1, None
@@ -165,6 +163,10 @@ class Zip(Arranging, op="zip"):
             if (block := feed.take(1)).failures:
                 yield block.unmarked()
                 return
+        # A cache is complete only once its end is seen, and the inputs may all end here.
+        for source, feed in zip(self.inputs, feeds, strict=True):
+            if any(step.op == "cache" for step in source.walk()):
+                feed.fill()
 
     def _zipped(self, blocks: list[Block]) -> Block:
         failures = {slot: error for block in blocks[::-1] for slot, error in block.failures.items()}

@@ -1,6 +1,7 @@
 """Batches of arrays that differ in shape, without padding: `Ragged` and `Sparse`."""
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -39,30 +40,34 @@ def _depth(spec: LeafSpec) -> int:
 class RaggedBatch(Batching, op="ragged_batch"):
     """Batches elements, making a `Ragged` of each leaf that has an unknown dimension."""
 
+    depths: Tree = derived()
+    """For each leaf, how many of its dimensions become ragged."""
+
     def prepare(self) -> Tree:
-        def batch_of(leaf: Any) -> LeafSpec:
-            if not (depth := _depth(leaf)):
+        def batch_of(leaf: Any, depth: int) -> LeafSpec:
+            if not depth:
                 return batch_spec(leaf, self.known_size)
             return RaggedSpec(leaf.dtype, (self.known_size, *[None] * depth, *leaf.shape[depth:]))
 
-        return map_tree(batch_of, self.input.spec)
+        if self.depths is None:
+            self.settle(depths=map_tree(_depth, self.input.spec))
+        return map_tree(batch_of, self.input.spec, self.depths)
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
-        def find(leaf: LeafSpec, column: Column) -> dict[int, str]:
-            return {} if _depth(leaf) else mismatches(leaf, column, offsets)
+        plan = map_tree(lambda *of_leaf: list(of_leaf), self.input.spec, self.depths)
+
+        def find(leaf: Any, column: Column) -> dict[int, str]:
+            spec, depth = leaf
+            return {} if depth else mismatches(spec, column, offsets)
 
         def join(columns: Tree, offsets: Indices) -> Tree:
-            return map_tree(
-                lambda leaf, column: _ragged(leaf, column, offsets), self.input.spec, columns
-            )
+            return map_tree(partial(_ragged, offsets), self.input.spec, self.depths, columns)
 
-        return batched(
-            rows, offsets, self.label, problems_by_leaf(self.input.spec, rows.columns, find), join
-        )
+        return batched(rows, offsets, self.label, problems_by_leaf(plan, rows.columns, find), join)
 
 
-def _ragged(spec: Any, column: Column, offsets: Indices) -> Column:
-    if not (depth := _depth(spec)):
+def _ragged(offsets: Indices, spec: Any, depth: int, column: Column) -> Column:
+    if not depth:
         return stack(spec, column, offsets)
     flat = _flat(column)
     nested: Any = flat.values.reshape(

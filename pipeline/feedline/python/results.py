@@ -1,16 +1,18 @@
 """Checks what a Python function returned against its spec, and gathers it into columns."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.columns import Column, Dense, column_of, map_leaf_arrays
-from feedline.elements.spec import ArraySpec, DatasetSpec, LeafSpec, common_spec, fits
+from feedline.elements.spec import BYTES, TEXT, ArraySpec, DatasetSpec, LeafSpec, common_spec, fits
 from feedline.elements.tree import Tree, map_tree, same_structure
-from feedline.elements.values import as_element, spec_of
+from feedline.elements.values import as_element, is_empty_strings, spec_of
 from feedline_wire import SpecError
+from feedline_wire.dtypes import kind_of
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
@@ -54,10 +56,13 @@ def _conformed_leaf(spec: LeafSpec, leaf: Any) -> Any:
             return leaf
         if not leaf.size:
             return np.empty(leaf.shape, spec.storage)
-        if leaf.dtype.kind in "biuf" and spec.dtype.kind in "biuf":
+        if kind_of(leaf.dtype) in "biuf" and kind_of(spec.dtype) in "biuf":
             return _cast_exactly(leaf, spec.dtype)
+    found = spec_of(leaf)
+    if is_empty_strings(leaf) and getattr(spec, "dtype", TEXT) == BYTES:
+        found = replace(found, dtype=BYTES)
     try:
-        covered = common_spec(spec_of(leaf), spec) == spec
+        covered = common_spec(found, spec) == spec
     except SpecError:
         covered = False
     if not covered:
