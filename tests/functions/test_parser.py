@@ -126,6 +126,7 @@ def test_nothing_outside_the_table_can_be_reached(body):
         "np.ones((10**5, 1)) * np.ones(10**5)",
         "np.pad([1], 10**12)",
         "np.concatenate([np.zeros(10**6)] * 10**4)",
+        "np.ones((3000, 3000), int) @ np.ones((3000, 3000), int)",
         "9 ** 9 ** 9 ** 9",
         "1 << 10**12",
         "'a' * 10**12",
@@ -153,6 +154,7 @@ def test_what_passes_a_limit_is_refused(body):
     [
         "np.arange(x)",
         "np.zeros((x, 2))",
+        "np.zeros((0, x)).sum(0)",
         "np.eye(x)",
         "np.pad([1], x)",
         "np.tile([1], x)",

@@ -126,6 +126,12 @@ bool(s); [s, t]; [b, b'\\0']; z + '!'; z == 'a'; z[k]; z[::-1]; len(z); np.where
 np.isin(z, ['a', '12']); np.concatenate([z, ['end']]); np.searchsorted(['a', 'b'], s)
 np.array(['p', 'q'])[k]; np.unique(z); np.iinfo(k.dtype).max - abs(k); np.finfo(np.float32).eps + x
 x * complex(0, 1); np.dtype('int8').itemsize + x
+np.frombuffer(b, np.uint8); np.frombuffer(b, 'int16'); ord(s); ['12', 'a', '12'].index(s)
+np.lib.stride_tricks.sliding_window_view(v, 2); np.convolve(v, [1, 2]); np.convolve(v, w, 'valid')
+np.fft.rfft(v); np.fft.rfft(m, 4, 0); np.diagonal(m); np.trace(m); np.rot90(m); np.rot90(m, k)
+np.dstack([m, m]); np.array_equal(v, w[:3]); np.ascontiguousarray(m.T); bool(s.split()[1:])
+np.array(s.split(' ')) + '!'; 'a' in s.split(); np.array(s.split('1')[1:], float)
+(k.astype('datetime64[D]') - np.datetime64('1969-12-01')) / np.timedelta64(12, 'h')
 """
 # Both sides of a condition take one dtype, so Python's own results are converted to compare.
 BRANCHING = """

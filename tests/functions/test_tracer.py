@@ -250,6 +250,8 @@ COUNTS, RNG = defaultdict(int), np.random.default_rng(0)
         (lambda row: row["missing"] if row["n"] > 99 else 0, "missing"),
         (lambda row: row["s"] if row["n"] else 0, "common dtype"),
         (lambda row: any(row["v"][i] > 0 for i in range(3)), "stop early"),
+        (lambda row: row["s"].split() + ["end"], "list from split"),  # noqa: RUF005
+        (lambda row: np.datetime64("now"), "clock"),
         (catches, "try"),
         (appends_to_a_global, "not its own"),
         (counts_its_calls, "not its own"),

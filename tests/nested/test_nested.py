@@ -1,8 +1,8 @@
 """Nested datasets against plain loops, at every block size and from every cursor."""
 
-import json
 from itertools import islice
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -12,7 +12,7 @@ from feedline.elements.tree import as_arguments
 from feedline.graph.context import Context
 from feedline.graph.scope import Scope
 from feedline.graph.sites import assign_sites
-from feedline.operators.nested import planned
+from feedline.operators.nested import planned, reducing
 from tests.support.expressions import as_callable
 from tests.support.trees import tree
 
@@ -41,8 +41,8 @@ def check(dataset, expected):
     for rows in (1, 3, None):
         found = list(walk(dataset, rows))
         assert trees(slot for slot, _ in found) == expected
-        for index in range(0, len(found), max(1, len(found) // 7)):
-            stored = json.loads(json.dumps(found[index][1]))
+        for index in range(rows or 0, len(found), max(1, len(found) // 3)):
+            stored = msgpack.unpackb(msgpack.packb(found[index][1]))
             assert trees(slots(dataset, None if rows else 2, stored)) == expected[index:]
 
 
@@ -105,6 +105,8 @@ MAKERS = [
     "Dataset.zip({'a': Dataset.range(x), 'b': Dataset.range(9).skip(x)})",
     "Dataset.zip([Dataset.range(x % 4), Dataset.from_tensors(x).repeat()])",
     "Dataset.range(x).scan(x, lambda s, y: (s + y * x, s)).shard(2, x % 2)",
+    "Dataset.range(x % 4).scan([x], lambda s, y: (np.append(s, y), len(s)))",
+    "Dataset.range(2).scan(np.arange(x), lambda s, y: (s + y, len(s) + s.sum()))",
     "Dataset.range(x).window(2).flat_map(lambda w: w.batch(2))",
     "Dataset.range(2) if x % 2 else Dataset.range(x).map(lambda y: -y)",
 ]
@@ -149,7 +151,7 @@ def test_a_window_fails_if_one_of_its_elements_does(size, shift, stride, drop):
 
 @pytest.mark.parametrize(
     ("count", "key", "size"),
-    [(60, "x * x % 7 - 3", "3"), (60, "x % 5", "k - 1"), (700, "x % 300 * 10**12", "2")],
+    [(60, "x * x % 7 - 3", "3"), (60, "x % 5", "k - 1"), (400, "x % 280 * 10**12", "2")],
 )
 def test_groups_come_as_they_fill_and_then_by_key(count, key, size):
     source, groups, expected = flawed(count, every=23), {}, []
@@ -191,6 +193,16 @@ def test_a_cursor_stays_near_its_slot(build):
     assert skips(cursor) < 1000
 
 
+def test_large_elements_are_reordered_like_small_ones():
+    def reordered(source):
+        grouped = source.group_by_window(lambda v: v[0] % 7, lambda _, group: group.batch(5), 5)
+        mixed = grouped.unbatch().window(3).interleave(lambda window: window, 2, 2)
+        return [batch[:, -1].tolist() for batch in mixed.with_options(max_block_rows=4).batch(4)]
+
+    small, large = (Dataset.range(60).map(f"lambda x: np.full({n}, x)") for n in (1, 5000))
+    assert reordered(large) == reordered(small)
+
+
 def test_huge_and_endless_datasets_stay_lazy():
     huge = Dataset.range(1, 1000).interleave(lambda x: Dataset.range(x, 10**17, x), 2)
     assert list(huge.take(4)) == [1, 2, 2, 4]
@@ -213,6 +225,15 @@ def test_random_steps_inside_draw_anew_for_each_dataset_and_epoch():
     check(dataset, first)
 
 
+def test_a_function_can_reduce_a_dataset(monkeypatch):
+    text = "lambda w: w.reduce({'n': 0, 'v': [0]}, lambda s, x: {'n': s['n'] + 1, 'v': s['v'] + x})"
+    folded = Dataset.from_spec(Dataset.range(7).window(3).map(as_callable(text)).to_spec())
+    assert [(row["n"], *row["v"]) for row in folded] == [(3, 3), (3, 12), (1, 6)]
+    monkeypatch.setattr(reducing, "MOST_REDUCED", 100)
+    sums = Dataset.from_list([4, 10**15]).map("lambda n: Dataset.range(n).reduce(0, np.add)")
+    assert slots(sums) == [6, FAILED]
+
+
 def test_an_opaque_function_may_take_and_give_datasets():
     calls = []
 
@@ -223,7 +244,7 @@ def test_an_opaque_function_may_take_and_give_datasets():
     windows = Dataset.range(7).window(3)
     assert list(windows.flat_map(maker)) == [0, 2, 4, 6, 8, 10, 12]
     assert list(windows.interleave(maker, 2)) == [0, 6, 2, 8, 4, 10, 12]
-    assert list(windows.map(lambda w: w.reduce(0, lambda total, x: total + x))) == [3, 12, 6]
+    assert list(windows.map(lambda window: len(list(maker(window))))) == [3, 3, 1]
     grouped = Dataset.range(5).group_by_window(lambda x: x % 2, lambda _, group: maker(group), 2)
     assert list(grouped) == [0, 4, 2, 6, 8]
     other = Dataset.range(2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -24,14 +24,16 @@ _SPECULATED_UP_TO = 8  # statements; fewer cost less than parting the rows and j
 class BlockProgram:
     """Takes a column for each of `inputs`."""
 
-    def __init__(self, region: Region, inputs: Sequence[Expr]) -> None:
+    def __init__(
+        self, region: Region, inputs: Sequence[Expr], stand_ins: Mapping[Expr, Expr] = {}
+    ) -> None:
         slots = {expr: slot for slot, expr in enumerate([*inputs, *region.statements])}
         outputs = leaves(region.outputs)
         last_use = {expr: user for user in region.statements for expr in user.inputs}
         kept = {output for output in outputs if isinstance(output, Expr)}
         self._steps = [
             (
-                _step(statement),
+                _step(stand_ins.get(statement, statement)),
                 [slots[expr] for expr in statement.inputs],
                 [slots[e] for e in statement.inputs if last_use[e] is statement and e not in kept],
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ class Builder:
         self._region = Region()
         self._known: dict[tuple[Region, Any], Call] = {}
         self._steps = self._operations = self._constant_bytes = 0
+        self._folding_seconds = 0.0
 
     def spend(self, steps: int = 1, nbytes: int = 0) -> None:
         """Counts work and memory against the limits, before they are spent."""
@@ -161,10 +163,14 @@ class Builder:
         promised = fixed_bytes(call.spec)
         read = sum(size_of(leaf) for leaf in flatten((call.args, call.kwargs)))
         self.spend(read >> 13, promised)
+        if self._folding_seconds > limits.FOLDING_SECONDS:
+            raise limits.past_limit("seconds of work on constants", limits.FOLDING_SECONDS)
+        began = time.thread_time()
         try:
             result = row_function(call, specialized(call))(*call.args, **call.kwargs)
         except (ArithmeticError, LookupError) as error:
             raise SpecError(f"{type(error).__name__}: {error}") from None
+        self._folding_seconds += time.thread_time() - began
         self.spend(nbytes=max(size_of(result) - promised, 0))
         return map_leaf_arrays(frozen, result)
 

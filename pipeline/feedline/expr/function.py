@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -17,6 +18,7 @@ from feedline.expr.blockwise import BlockProgram
 from feedline.expr.expression import KEY, Call, Expr, Region
 from feedline.expr.kernel import repeated
 from feedline.expr.outcome import Outcome
+from feedline.expr.primitive import Primitive
 from feedline.expr.printer import Printer
 from feedline.expr.rowwise import RowProgram
 from feedline.expr.typing import element_spec, fixed_bytes, type_of
@@ -33,10 +35,22 @@ class Function:
         self.spec: Tree = map_tree(lambda leaf: element_spec(type_of(leaf)), region.outputs)
         self.is_random = KEY in region.captured
         self.can_fail = region.can_fail
+        self.stand_ins: dict[Expr, Expr] = {}
+        """The calls that run on blocks in place of some statements, by a rule's choice."""
         self._inputs = [expr for expr in region.captured if expr is not KEY]
         self._getters = _getters(parameters, self._inputs)
         self._inputs += [KEY] * self.is_random
         self._widest = max((fixed_bytes(expr.spec) for expr in region.walk()), default=0)
+
+    def with_stand_ins(self, primitives: dict[Call, Primitive]) -> Function:
+        """The same function, with other primitives doing the work of these statements."""
+        changed = copy.copy(self)
+        vars(changed).pop("_block_program", None)
+        changed.stand_ins = dict(self.stand_ins)
+        for call, primitive in primitives.items():
+            changed.stand_ins[call] = stand_in = copy.copy(call)
+            stand_in.primitive = primitive
+        return changed
 
     @property
     def parameter_specs(self) -> tuple[Tree, ...]:
@@ -78,7 +92,7 @@ class Function:
 
     def _run(self, columns: Sequence[Column], rows: int) -> Outcome:
         results, errors = self._block_program(columns, rows)
-        if len(errors) < rows and self.region.statements:
+        if type(results) is not Dense and len(errors) < rows and self.region.statements:
             results = map_tree(_settled, results)
         return Outcome(results, dict(sorted(errors.items())) if errors else errors)
 
@@ -105,7 +119,7 @@ class Function:
 
     @cached_property
     def _block_program(self) -> BlockProgram:
-        return BlockProgram(self.region, self._inputs)
+        return BlockProgram(self.region, self._inputs, self.stand_ins)
 
     @cached_property
     def call(self) -> Callable[..., Tree]:

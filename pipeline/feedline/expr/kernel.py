@@ -34,6 +34,7 @@ from feedline_wire import AccessError, RunError
 NOT_A_ROWS_FAULT = (MemoryError, OSError, RunError, AccessError)
 _SMALL_ROW_BYTES = 1 << 14
 _ROWS_A_GROUP = 4
+_ALL_DENSE = frozenset([Dense]).issuperset
 
 Part: TypeAlias = tuple[Indices, Outcome]
 
@@ -52,6 +53,7 @@ class Kernel:
         # Where sizes come from values, the forms reserve memory themselves.
         sized_by_shapes = primitive.grows and not call.spec.is_fixed and not primitive.random
         self._sized = sized_by_shapes and "per row" not in varying
+        self._is_plain = self._dense is not None and not self._sized
         self._rule = invoker(primitive.rule, call, self._read)
 
     def _read(self, expr: Expr) -> Reader:
@@ -68,7 +70,9 @@ class Kernel:
             result = self._whole(columns) if self._whole else None
             if self._planned:
                 result = self._planned(columns, rows)
-            if result is None and (self._dense or self._ragged):
+            if result is None and self._is_plain and _ALL_DENSE(map(type, columns)):
+                result = self._dense(columns)  # type: ignore[misc]
+            elif result is None and (self._dense or self._ragged):
                 columns = [c if isinstance(c, Dense) else _as_arrays(c) for c in columns]
                 result = self._by_form(columns, rows)
             if result is not None:
@@ -119,6 +123,8 @@ class Kernel:
                 continue
             if measured and (nbytes := nbytes + size_of(results[-1])) > limits.STEP_BYTES and index:
                 raise limits.BlockTooLarge
+        if self._call.primitive.apart and any(size_of(r) >= _SMALL_ROW_BYTES for r in results):
+            return Outcome(Objects(results), errors)
         return Outcome(_column(results, spec) if results else None, errors)
 
 

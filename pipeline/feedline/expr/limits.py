@@ -13,9 +13,13 @@ ITEMS = 1_000_000
 """Items of one list, tuple, dict or range, nested ones included."""
 CONSTANT_BYTES = 1 << 28
 """All constants that are computed while a function is built."""
+FOLDING_SECONDS = 10
+"""Processor time for computing those constants."""
 INTEGER_BITS = 4096
 ROW_BYTES = 1 << 30
 """One array or string that is made for one element."""
+MULTIPLICATIONS = 1 << 32
+"""In one matrix product or convolution for one element."""
 STEP_BYTES = 1 << 28
 """What one operation makes for a block. Past it, the block is worked on in halves."""
 RESULT_BYTES = 1 << 31

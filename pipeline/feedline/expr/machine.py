@@ -26,6 +26,7 @@ _IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_T
 _REFUSED = {
     "PUSH_EXC_INFO": "it uses try or with",
     "STORE_GLOBAL": "it sets a global variable",
+    "STORE_SLICE": "it changes an array or a list by a slice",
     "STORE_ATTR": "it sets an attribute",
     "RAISE_VARARGS": "it can raise an error",
     "LOAD_ASSERTION_ERROR": "it can raise an error",

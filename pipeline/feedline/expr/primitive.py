@@ -76,6 +76,8 @@ class Primitive:
     """The result never shares memory with an argument."""
     tidy: bool = False
     """`row` gives leaves as they are, so never a 0-d array or one of NumPy's string dtypes."""
+    apart: bool = False
+    """Large results stay in the arrays that `row` gave, as the next call takes them one by one."""
     random: bool = False
     """`row` and the forms take the call's key, or its keys, before the other arguments."""
 

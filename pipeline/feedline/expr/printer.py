@@ -19,6 +19,7 @@ from feedline.expr.expression import Call, Choice, Expr, Lambda, Pick, Region
 from feedline.expr.limits import Unsupported
 from feedline.expr.typing import BOOL, describe, is_python
 from feedline_wire import Ragged, Sparse
+from feedline_wire.dtypes import is_bfloat16
 
 _INLINE_ITEMS = 64
 _LEVELS = (
@@ -199,7 +200,8 @@ class Printer:
             return f"{self._array(array.astype(np.int64))}.astype({dtype.name!r})"
         items = self._text(array.tolist())
         if not array.ndim:
-            return f"np.{dtype.name}({items})"
+            named = not is_bfloat16(dtype)
+            return f"np.{dtype.name}({items})" if named else f"np.array({items}, 'bfloat16')"
         implied = array.size and dtype.name in ("int64", "float64", "bool", "str", "bytes")
         return f"np.array({items})" if implied else f"np.array({items}, {dtype.name!r})"
 

@@ -18,7 +18,7 @@ from feedline.expr.builder import Builder, Name
 from feedline.expr.expression import holes
 from feedline.expr.limits import Unsupported
 from feedline.expr.primitive import ATTRIBUTES, CONSTANTS, FUNCTIONS
-from feedline.expr.typing import describe, is_leaf, is_python, is_string, shape_of, type_of
+from feedline.expr.typing import describe, is_leaf, is_list, is_python, is_string, shape_of, type_of
 from feedline_wire import SpecError
 
 NAMED_FUNCTIONS = (
@@ -189,6 +189,8 @@ def operate(builder: Builder, symbol: str, left: Any, right: Any) -> Any:
         return (left is right) == (symbol == "is")
     if symbol == "not in":
         return builder.call("not", builder.call("in", left, right))
+    if symbol != "in" and (is_list(left) or is_list(right)):
+        raise Unsupported(f"`{symbol}` is not supported on the list from split; use np.array on it")
     if symbol == "%" and isinstance(left, str):
         return builder.call("str.%", left, right)
     if symbol == "in" or (is_leaf(left) and is_leaf(right)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.elements.spec import ArraySpec, Shape, show_shape
 from feedline.elements.values import Nested, spec_of
-from feedline.expr.expression import Expr
+from feedline.expr.expression import Call, Expr
 from feedline.expr.limits import Unsupported
 from feedline_wire import Ragged, Sparse, SpecError
 
@@ -53,6 +53,13 @@ def is_string(value: Any) -> bool:
     return isinstance(spec, ArraySpec) and spec.is_string and spec.shape == ()
 
 
+def is_list(value: Any) -> bool:
+    """Whether it is the result of `split`, or a slice of one: a list that is held as an array."""
+    while isinstance(value, Call) and value.primitive.name == "[]" and type(value.args[1]) is slice:
+        value = value.args[0]
+    return isinstance(value, Call) and value.primitive.name in (".split", ".rsplit", ".splitlines")
+
+
 def element_spec(spec: Any) -> Any:
     """The spec of a value once it is part of an element."""
     return ArraySpec(spec.dtype) if isinstance(spec, PythonSpec) else spec
@@ -65,9 +72,12 @@ def describe(value: Any) -> str:
 
 
 def fixed_bytes(spec: Any) -> int:
-    """The size of a leaf of this spec, or 0 if that is not known."""
+    """The size of a leaf of this spec, or 0 if that is not known.
+
+    An empty axis counts as one, because a sum over it has the size of the others.
+    """
     if isinstance(spec, ArraySpec) and spec.is_fixed:
-        return int(prod(spec.shape) * spec.storage.itemsize)  # type: ignore[arg-type]
+        return prod(size or 1 for size in spec.shape or ()) * spec.storage.itemsize
     return 0
 
 

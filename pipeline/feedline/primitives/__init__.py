@@ -6,6 +6,7 @@ from feedline.primitives import (
     containers,
     creation,
     elementwise,
+    image,
     indexing,
     joining,
     linalg,
@@ -13,6 +14,7 @@ from feedline.primitives import (
     reductions,
     searching,
     shaping,
+    signals,
 )
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "containers",
     "creation",
     "elementwise",
+    "image",
     "indexing",
     "joining",
     "linalg",
@@ -28,4 +31,5 @@ __all__ = [
     "reductions",
     "searching",
     "shaping",
+    "signals",
 ]

@@ -31,6 +31,7 @@ from feedline.expr.typing import (
     describe,
     dtype_of,
     is_leaf,
+    is_list,
     is_python,
     is_string,
     shape_of,
@@ -39,6 +40,7 @@ from feedline.expr.typing import (
 from feedline.primitives.forms import example, with_values
 from feedline.primitives.numbers import is_length, scalar
 from feedline_wire import SpecError
+from feedline_wire.dtypes import kind_of
 
 _SCALAR_TYPES = [
     "bool",
@@ -172,7 +174,9 @@ def _array(builder: Builder, object: Any, dtype: Any = None, *, copy: Any = None
     value, dtype = builder.plain((object, dtype))
     dtype = dtype if dtype is None else as_dtype(dtype)
     if is_leaf(value):
-        unchanged = not is_python(value) and (dtype is None or dtype == dtype_of(value))
+        unchanged = not (is_python(value) or is_list(value)) and (
+            dtype is None or dtype == dtype_of(value)
+        )
         return (
             builder.array(value)
             if unchanged
@@ -209,7 +213,7 @@ def _python_number(kind: type, spec: ArraySpec) -> Primitive:
     def dense(x: Dense) -> Column | None:
         if x.array.ndim > 1 or x.array.dtype.hasobject:
             return None
-        if kind is int and x.array.dtype.kind in "uf":
+        if kind is int and kind_of(x.array.dtype) in "uf":
             suspect(~(np.abs(x.array.astype(np.float64)) < 2**62))
         return Dense(x.array.astype(spec.dtype, copy=False))
 
@@ -225,6 +229,8 @@ _BOOL, _INT, _FLOAT = map(_python_number, (bool, int, float), (BOOL, INT, FLOAT)
 
 
 def _bool(builder: Builder, value: Any = False) -> Any:
+    if is_list(value):
+        return builder.call(">", builder.call("len", value), 0)
     if is_leaf(value):
         return value if type_of(value) == BOOL else builder.call(_BOOL, value)
     if isinstance(value, Once):
@@ -249,7 +255,7 @@ def _item(builder: Builder, value: Any) -> Any:
     if is_string(value):
         return value
     return builder.call(
-        {"b": "bool", "i": "int", "u": "int", "f": "float"}[dtype_of(value).kind], value
+        {"b": "bool", "i": "int", "u": "int", "f": "float"}[kind_of(dtype_of(value))], value
     )
 
 
@@ -266,6 +272,15 @@ def _dtype(builder: Builder, value: Any) -> np.dtype[Any]:
     if type_of(value).is_string:
         raise TypeError("strings have no dtype of their own")
     return dtype_of(value)
+
+
+def _time(name: str) -> None:
+    def make(builder: Builder, *args: Any) -> Any:
+        if holes(args) or str(args[0]).lower() in ("now", "today"):
+            raise TypeError("it takes a constant that is no clock; cast values with .astype")
+        return getattr(np, name)(*args)
+
+    register(make, f"np.{name}")
 
 
 def _limits(info: Any) -> None:
@@ -293,6 +308,7 @@ for _name in _SCALAR_TYPES:
     DTYPES[f"np.{_name}"] = np.dtype(getattr(np, _name))
     register(lambda b, value=0, dtype=DTYPES[f"np.{_name}"]: _array(b, value, dtype), f"np.{_name}")
 DTYPES.update(bool=BOOL.dtype, int=INT.dtype, float=FLOAT.dtype, str=TEXT, bytes=BYTES)
+DTYPES["complex"] = np.dtype(complex)
 register(_bool, "bool", original=bool)
 register(_INT, original=int)
 register(_FLOAT, original=float)
@@ -303,5 +319,10 @@ register(lambda builder, dtype: as_dtype(builder.plain(dtype)), "np.dtype")
 ATTRIBUTES["array.dtype"] = _dtype
 for _name in ("kind", "name", "itemsize"):
     ATTRIBUTES[f"dtype.{_name}"] = lambda builder, dtype, field=_name: getattr(dtype, field)
+_time("datetime64")
+_time("timedelta64")
+register(
+    lambda b, a, dtype=None: b.call("np.atleast_1d", _array(b, a, dtype)), "np.ascontiguousarray"
+)
 _limits(np.iinfo)
 _limits(np.finfo)

@@ -229,6 +229,7 @@ def _in(builder: Builder, item: Any, container: Any) -> Any:
     if is_string(container):
         return builder.call(_IN, item, container)
     if is_leaf(container):
+        container = builder.call("np.asarray", container)
         return builder.call("bool", builder.call("np.any", builder.call("==", container, item)))
     hashed = isinstance(container, dict | frozenset)
     if (hashed or (isinstance(container, range) and type(item) is int)) and not holes(item):
@@ -251,6 +252,13 @@ def _in(builder: Builder, item: Any, container: Any) -> Any:
             _IN, item, [m.item() if isinstance(m, np.generic) else m for m in members]
         )
     return builder.call("any", [operate(builder, "==", item, member) for member in members])
+
+
+def _index(builder: Builder, items: Any, item: Any) -> Any:
+    items = _constant(builder, items, "np.argmax")
+    if not holes(item):
+        return items.index(item)
+    return builder.call(_LOOKUP, {key: at for at, key in reversed(list(enumerate(items)))}, item)
 
 
 def _view(name: str) -> None:
@@ -284,6 +292,7 @@ for _name, _macro in _BUILTINS.items():
     register(_macro, _name, original=getattr(builtins, _name))
 for _name in ("keys", "values", "items"):
     _view(_name)
+register(_index, "list.index", "tuple.index")
 register(_get, "dict.get")
 register(_dict, "dict.copy")
 register(lambda builder, table, key: builder.call(_LOOKUP, table, key), "table.[]")

@@ -136,11 +136,14 @@ def _specialize(ufunc: np.ufunc, python: Any, call: Call) -> Primitive:
     loop = _loop(ufunc, operands, call.kwargs.get("dtype"))
     exact = ufunc.__name__ in _EXACT and loop[0].kind != "c"
     compute = _computation(ufunc, call, loop)
-    forms = _forms(compute, _python_operands(operands, loop))
+    casts = _python_operands(operands, loop)
+    forms = _forms(compute, casts)
     if ufunc is np.power and isinstance(operands[1], Expr):
         forms = {key: partial(_power, form) for key, form in forms.items()}
     elif exact and len(operands) == 2 and not call.kwargs and loop[0].kind == "f":
         forms["dense"] = partial(_converting, ufunc, loop, forms["dense"])
+    elif type(operands[-1]) is int and not call.kwargs and not casts:  # the commonest of all
+        forms["dense"] = lambda column, number: Dense(compute(column.array, number))
     row = (python or ufunc) if exact else compute
     return replace(call.primitive, row=row, grows=_can_grow(operands), **forms)
 

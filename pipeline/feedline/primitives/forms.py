@@ -176,7 +176,10 @@ def reserved_shapes(shape: Any, rows: int, itemsize: int) -> Indices:
     dims = [integers(d, rows) for d in (shape if isinstance(shape, tuple | list) else [shape])]
     shapes = dims[0][:, None] if len(dims) == 1 else np.stack(dims, axis=1)
     suspect(shapes < 0)
-    reserve(dims[0] if len(dims) == 1 else shapes.prod(axis=1, dtype=np.float64), itemsize)
+    reserve(
+        dims[0] if len(dims) == 1 else np.maximum(shapes, 1).prod(axis=1, dtype=np.float64),
+        itemsize,
+    )
     return shapes
 
 

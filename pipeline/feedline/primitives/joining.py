@@ -193,6 +193,14 @@ def _column_stack(builder: Builder, tup: Any) -> Any:
     return builder.call("np.concatenate", columns, 1)
 
 
+def _dstack(builder: Builder, tup: Any) -> Any:
+    arrays = _with_rank(builder, tup, "np.atleast_2d")[0]
+    deep = [
+        a if len(shape_of(a) or ()) > 2 else builder.call("np.expand_dims", a, 2) for a in arrays
+    ]
+    return builder.call("np.concatenate", deep, 2)
+
+
 def _append(builder: Builder, arr: Any, values: Any, axis: int | None = None) -> Any:
     return builder.call("np.concatenate", [arr, values], axis)
 
@@ -349,6 +357,7 @@ register(
 register(_hstack, "np.hstack")
 register(_vstack, "np.vstack")
 register(_column_stack, "np.column_stack")
+register(_dstack, "np.dstack")
 register(_append, "np.append")
 register(_split, "np.split")
 register(Primitive("np.pad", _pad, _pad_rule, _pad_dense, _pad_ragged, grows=True))

@@ -1,29 +1,41 @@
 """Products and norms. Matrices are multiplied a row at a time: one large product rounds apart."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from feedline.elements.columns import Column, Dense
 from feedline.elements.spec import ArraySpec
+from feedline.expr import limits
 from feedline.expr.builder import Builder
 from feedline.expr.expression import Expr
 from feedline.expr.primitive import Array, Primitive, always, register, when_fixed
 from feedline.expr.typing import broadcast, describe, dtype_of, shape_of, type_of
 from feedline.primitives.forms import aligned, c_order
 from feedline_wire import SpecError
+from feedline_wire.dtypes import is_bfloat16
+
+
+def check_multiplications(count: int) -> None:
+    if count > limits.MULTIPLICATIONS:
+        raise ValueError(f"it takes {count:,} multiplications; the limit is 2**32")
 
 
 def _matmul_rule(x1: Array, x2: Array, /) -> ArraySpec:
     if type_of(x1).is_string or type_of(x2).is_string:
         raise SpecError("strings cannot be multiplied as matrices")
     dtype, left, right = np.result_type(dtype_of(x1), dtype_of(x2)), shape_of(x1), shape_of(x2)
+    if is_bfloat16(dtype):  # NumPy's `@` and `dot` disagree on the result's dtype
+        raise SpecError("cast bfloat16 to float32 before multiplying it as matrices")
     if left is None or right is None:
         return ArraySpec(dtype, None)
     if not left or not right or len({left[-1], right[-2:][0]} - {None}) > 1:
         raise SpecError(f"cannot multiply {describe(x1)} by {describe(x2)} as matrices")
     stack = broadcast([left[:-2], right[:-2]]) or ()
-    return ArraySpec(dtype, (*stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())))
+    shape = (*stack, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+    check_multiplications(prod(size or 1 for size in (*shape, left[-1])))
+    return ArraySpec(dtype, shape)
 
 
 def _matmul(x1: Any, x2: Any) -> Any:
@@ -99,6 +111,12 @@ def _average(builder: Builder, a: Any, axis: Any = None, weights: Any = None) ->
     return builder.call("/", total, weights.sum(dtype=dtype))
 
 
+def _diagonal_rule(a: Array) -> ArraySpec:
+    if len(shape := shape_of(a) or ()) != 2:
+        raise TypeError(f"expected a matrix, found {describe(a)}")
+    return ArraySpec(dtype_of(a), [None if None in shape else min(shape)])  # type: ignore[type-var]
+
+
 def _triangle(name: str) -> None:
     fn = getattr(np, name)
 
@@ -123,6 +141,17 @@ register(
     ),
     "np.matmul",
 )
+register(
+    Primitive(
+        "np.diagonal",
+        np.diagonal,
+        _diagonal_rule,
+        lambda a: Dense(a.array.diagonal(0, 1, 2)),
+        safe=always,
+    ),
+    "array.diagonal",
+)
+register(lambda builder, a: builder.call("np.sum", builder.call("np.diagonal", a)), "np.trace")
 register(_dot, "np.dot", "array.dot")
 register(_outer, "np.outer")
 register(_norm, "np.linalg.norm")

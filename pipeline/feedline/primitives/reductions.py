@@ -146,7 +146,7 @@ def _reduction(name: str) -> None:
         if (
             any(options.values())
             or "initial" in options
-            or a.values.dtype.name in ("float16", "complex64", "complex128")
+            or a.values.dtype.name in ("float16", "bfloat16", "complex64", "complex128")
         ):
             return None
         if not (axis is None or (axis in (0, -1) and is_vectors(a))):
@@ -264,6 +264,18 @@ def _diff_ragged(a: Varying, n: int = 1, axis: int = -1) -> Column | None:
     return vectors(steps[runs(np.minimum(a.offsets[:-1], len(steps)), counts, len(steps))], counts)
 
 
+def _array_equal(builder: Builder, a1: Any, a2: Any) -> Any:
+    shapes = [builder.call("np.shape", side) for side in (a1, a2)]
+    alike = len(shapes[0]) == len(shapes[1]) and builder.call(
+        "all", [builder.call("==", *sizes) for sizes in zip(*shapes, strict=True)]
+    )
+    return builder.choose(
+        alike,
+        lambda: builder.call("bool", builder.call("np.all", builder.call("np.equal", a1, a2))),
+        lambda: False,
+    )
+
+
 _DIFF = Primitive("np.diff", np.diff, _diff_rule, _diff_dense, _diff_ragged, safe=_has_rank)
 
 
@@ -285,4 +297,5 @@ _cumulative("cumsum", _cumsum_ragged)
 _cumulative("cumprod")
 _sorting("sort")
 _sorting("argsort")
+register(_array_equal, "np.array_equal")
 register(_diff, "np.diff")

@@ -284,6 +284,25 @@ def _roll_ragged(a: Any, shift: Any, axis: Any = None) -> Column | None:
     return None
 
 
+def _rot90(builder: Builder, m: Any, k: Any = 1, axes: tuple[int, int] = (0, 1)) -> Any:
+    def turned(times: int) -> Any:
+        if times % 2 == 0:
+            return builder.call("np.flip", m, tuple(axes)) if times else m
+        return builder.call("np.swapaxes", builder.call("np.flip", m, axes[times == 1]), *axes)
+
+    def from_on(times: int) -> Any:
+        if times == 3:
+            return turned(3)
+        return builder.choose(
+            builder.call("==", quarter, times), lambda: turned(times), lambda: from_on(times + 1)
+        )
+
+    if not isinstance(k, Expr):
+        return turned(k % 4)
+    quarter = builder.call("%", k, 4)
+    return from_on(0)
+
+
 def _broadcast_rule(array: Array, shape: Loose) -> ArraySpec:
     return like(array, new_shape(shape))
 
@@ -327,6 +346,7 @@ register(
 register(Primitive("np.flip", np.flip, _flip_rule, _flip_dense, _flip_ragged, safe=has_rank))
 register(lambda builder, m: builder.call("np.flip", m, 0), "np.flipud")
 register(lambda builder, m: builder.call("np.flip", m, 1), "np.fliplr")
+register(_rot90, "np.rot90")
 register(Primitive("np.roll", np.roll, _roll_rule, _roll_dense, _roll_ragged))
 register(
     Primitive("np.broadcast_to", np.broadcast_to, _broadcast_rule, _broadcast_dense, grows=True)

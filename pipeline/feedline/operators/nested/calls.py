@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from operator import itemgetter
 from typing import Any
@@ -23,8 +24,10 @@ from feedline.expr.primitive import PerRow, Primitive, register
 from feedline.expr.rowwise import reader, row_function, specialized
 from feedline.expr.typing import describe, element_spec, type_of
 from feedline.graph.node import OPERATORS, UNKNOWN, Node, Transform, build, operator_for
+from feedline.operators.folding import Reduce
 from feedline.operators.nested.forms import form_for, is_sure_to_build
 from feedline.operators.nested.planned import Planned, Segments
+from feedline.operators.nested.reducing import only_element, taken_apart
 from feedline.operators.origin import Held
 from feedline.operators.splitting import row_spec
 from feedline.primitives.forms import example
@@ -77,7 +80,7 @@ class _Step:
     ) -> None:
         self._op, self._given = op, given
         self._upstream = _stand_in(type_of(source[0])) if source else None
-        self._kind = operator_for(op, self._upstream, given)
+        self._kind = Reduce if op == "reduce" else operator_for(op, self._upstream, given)
         self.functions: dict[str, Function] = {}
         """They take the values that they close over as one more argument."""
         self.example: Any = None
@@ -105,7 +108,10 @@ class _Step:
         return builder.element(value) if key in ("value", "initial_state") else value
 
     def _bind(self, builder: Builder, key: str, callee: Any, specs: tuple[Tree, ...]) -> Function:
-        if key not in self.functions:
+        """A fold asks again as its state's shape widens, and so does each example."""
+        before = self.functions[key].parameter_specs[:-1] if key in self.functions else None
+        specs = specs if before is None else common_spec(before, specs)
+        if specs != before:
             inner = builder.nested(lambda *args: semantics.call(builder, callee, args, {}), specs)
             self._given[key] = inner
             self.functions[key] = Function((*inner.parameters, inner.captured), inner.region)
@@ -129,9 +135,14 @@ class _Step:
         specs = []
         for turn in range(2 if holes(given) else 1):
             tried = {key: substitute(v, partial(_example, key, turn)) for key, v in given.items()}
-            self.example = build(self._op, self._upstream, tried)
+            self.example = self._build(self._upstream, tried)
             specs.append(self.example.spec)
         return reduce(common_spec, specs)
+
+    def _build(self, upstream: Any, given: dict[str, Any]) -> Node:
+        if self._kind is Reduce:
+            return Reduce(input=upstream, number=upstream.number + 1, **given)
+        return build(self._op, upstream, given)
 
     def _node(self, *source: Node, **given: Any) -> Node:
         if self._fixed:
@@ -140,7 +151,7 @@ class _Step:
             given[key] = Enclosed(fn, given[key] if type(given[key]) is tuple else ())
         # A step's result can depend on its input's spec, which must not be one element's own.
         upstream = _typed_as(source[0], self._upstream.spec) if self._upstream else None
-        node = build(self._op, upstream, given)
+        node = self._build(upstream, given)
         if self._checks_spec and not _covers(self._spec, node.spec):
             raise SpecError(
                 f"{given['files']} holds {node.spec!r}, but the first file held {self._spec!r}; "
@@ -271,9 +282,18 @@ def _call(op: str, builder: Builder, /, *args: Any, **kwargs: Any) -> Expr:
     return builder.emit(call)
 
 
+def _reduce(builder: Builder, source: Expr, /, initial_state: Any, fn: Any) -> Tree:
+    made = _Step(builder, "reduce", [source], {"initial_state": initial_state, "fn": fn}).call
+    node_of = made.primitive.row
+    entry = replace(made.primitive, row=lambda *a, **k: only_element(node_of(*a, **k)))
+    call = Call(entry, made.args, made.kwargs, made.spec.element_spec)
+    return taken_apart(builder, builder.emit(call))
+
+
 def register_dataset_calls() -> None:
     """Makes every operator that has been imported callable inside functions."""
+    register(_reduce, "dataset.reduce")
     for op, kind in OPERATORS.items():
-        if op != "from_generator":
+        if op not in ("from_generator", "snapshot"):  # no fingerprint covers an element's values
             owner = "dataset" if issubclass(kind, Transform) else "Dataset"
             register(partial(_call, op), f"{owner}.{op}")

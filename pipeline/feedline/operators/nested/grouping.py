@@ -1,15 +1,16 @@
 """`group_by_window`: elements gathered by key, each full group reduced to a dataset."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feedline.elements.block import Block, concat_blocks
-from feedline.elements.columns import Dense, Groups
+from feedline.elements.columns import Column, Dense, Groups, Objects
 from feedline.elements.segments import Indices, run_indices
 from feedline.elements.spec import ArraySpec, DatasetSpec
-from feedline.elements.tree import Tree
+from feedline.elements.tree import Tree, map_tree
 from feedline.graph.arguments import derived, function, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Transform, build
@@ -17,6 +18,7 @@ from feedline.operators.calling import bind_for, bind_to_input, scalars_of
 from feedline.operators.feed import Feed
 from feedline.operators.nested.flattening import flattened
 from feedline.operators.nested.inner import Flattening
+from feedline.operators.nested.planned import loosened
 from feedline.operators.weaving import woven
 from feedline.python.binding import Bound
 from feedline.python.probe import first_elements
@@ -26,6 +28,7 @@ _KEY = ArraySpec(np.int64)
 _KEYS_IN_A_CURSOR = 256  # with more groups open, a resume replays from when there were fewer
 _RESORTED_UP_TO = 4096  # rows held; past this, the input is taken in pieces that grow with them
 _EXAMPLE_ROWS = 16
+_BLOCKS_KEPT_ALIVE = 8
 _NONE = np.empty(0, np.int64)
 
 
@@ -141,11 +144,16 @@ def _still_held(keys: Indices, positions: Indices, open_keys: Any, firsts: Any) 
     return np.flatnonzero((np.array(open_keys)[at] == keys) & (positions >= np.array(firsts)[at]))
 
 
+def _copied(column: Column) -> Column:
+    """A row that is a view keeps its whole block alive."""
+    return column.map_arrays(np.array) if isinstance(column, Objects) else column
+
+
 class _Held:
     """The rows of the open groups, in the order in which they came."""
 
     def __init__(self, spec: Tree) -> None:
-        self._spec, self._block = spec, Block(None, 0)
+        self._spec, self._block, self._added = spec, Block(None, 0), 0
         self._keys = self._sizes = self._positions = _NONE
 
     @property
@@ -157,7 +165,10 @@ class _Held:
         return self._block.nbytes + 24 * self.rows
 
     def add(self, rows: Block, keys: Indices, sizes: Indices, positions: Indices) -> None:
-        self._block = concat_blocks([self._block, rows]) if self.rows else rows
+        self._added += 1
+        if self.rows and not self._added % _BLOCKS_KEPT_ALIVE:
+            self._block = replace(self._block, columns=map_tree(_copied, self._block.columns))
+        self._block = concat_blocks([self._block, loosened(rows)]) if self.rows else loosened(rows)
         self._keys = np.concatenate([self._keys, keys])
         self._sizes = np.concatenate([self._sizes, sizes])
         self._positions = np.concatenate([self._positions, positions])

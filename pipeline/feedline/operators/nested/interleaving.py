@@ -22,6 +22,7 @@ from feedline.graph.pace import BLOCK_BYTES
 from feedline.operators.feed import Feed
 from feedline.operators.nested.flattening import OverElements
 from feedline.operators.nested.inner import Lazy, Small
+from feedline.operators.nested.planned import loosened
 from feedline_wire import SpecError
 
 MOST_CYCLE_LENGTH = 100_000
@@ -126,7 +127,7 @@ class _Cycle:
             blocks.append(Block(None, 0, dict(enumerate(small.failures.values()))))
             every = np.concatenate([every, starts[list(small.failures)] - 0.5])
         order = np.argsort(every, kind="stable")[: np.count_nonzero(every < last + 1)]
-        return concat_blocks(blocks).take(order)
+        return concat_blocks([loosened(block) for block in blocks]).take(order)
 
     def _last_known_turn(self) -> int:
         """The first turn in which a dataset runs out of what has been read of it."""

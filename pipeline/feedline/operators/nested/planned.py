@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.block import Block
-from feedline.elements.columns import Column, Groups
+from feedline.elements.columns import Column, Dense, Groups, Objects, Varying
 from feedline.elements.segments import Indices, run_indices
+from feedline.elements.tree import map_tree
 from feedline.expr.limits import BlockTooLarge
 from feedline.expr.primitive import Suspects, suspect
 from feedline.graph.node import Node
 
 _LAZY_FROM = 1 << 18  # bytes; a larger dataset is read a block at a time
 _TOGETHER_UP_TO = 1 << 24  # bytes
+_LARGE_ROW = 1 << 14  # bytes
 
 
 class Segments(NamedTuple):
@@ -89,6 +92,16 @@ def expanded(column: Column) -> Segments:
     if isinstance(column, Planned):
         return column.recipe.segments(column.columns, len(column))
     raise Suspects(np.ones(len(column), bool))
+
+
+def loosened(block: Block) -> Block:
+    """The same slots with large rows apart, so that reordering them copies nothing."""
+
+    def loosen(column: Column) -> Column:
+        is_large = isinstance(column, Dense | Varying) and column.nbytes >= _LARGE_ROW * len(column)
+        return Objects(list(column.rows())) if is_large else column
+
+    return replace(block, columns=map_tree(loosen, block.columns)) if block.rows else block
 
 
 def make_room(counts: NDArray[Any], member_bytes: float) -> None:

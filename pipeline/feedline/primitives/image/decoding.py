@@ -1,0 +1,155 @@
+"""From a file's bytes to upright pixels. The content decides the format."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from feedline.elements.spec import ArraySpec
+from feedline.expr.primitive import Array
+from feedline.primitives.image import jpeg
+from feedline.primitives.image.orientation import Orientation, orientation_in
+from feedline.primitives.image.pictures import Pixels, check_size, sides
+from feedline.primitives.library import file_contents, function, one_of, whole_number
+from feedline_wire import DataError, SpecError
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def _decode_rule(data: Any, channels: Any, reduce: Any, min_size: Any) -> ArraySpec:
+    file_contents(data)
+    one_of("channels", channels, *_MODES)
+    one_of("reduce", whole_number("reduce", reduce), 1, 2, 4, 8)
+    if min_size is not None:
+        if reduce != 1:
+            raise SpecError("give either `reduce` or `min_size`")
+        for side in sides(min_size):
+            whole_number("min_size", side, 1)
+    return ArraySpec(np.uint8, (None, None, channels))
+
+
+def reduction_for(size: tuple[int, int], reduce: int, min_size: Any) -> int:
+    """By how much an upright picture of this size is scaled down."""
+    if min_size is None:
+        return int(reduce)
+    height, width = sides(min_size)
+    return next((d for d in (8, 4, 2) if size[0] >= d * height and size[1] >= d * width), 1)
+
+
+def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None) -> Pixels:
+    """The upright uint8 pixels [height, width, channels] of a JPEG, PNG, WebP, GIF or BMP file.
+
+    `channels` is 3 for RGB, 1 for grey or 4 for RGBA. `reduce` divides both sides by 2, 4 or 8,
+    which makes a JPEG faster to decode. `min_size` picks the most that leaves at least that size.
+    """
+    header = jpeg.read_header(data)
+    if header and header.components in (1, 3):
+        stored = header.height, header.width
+        check_size(*stored)
+        by = reduction_for(header.orientation.size(*stored), reduce, min_size)
+        height, width = (jpeg.reduced(side, by) for side in stored)
+        if (pixels := jpeg.decompress(data, height, width, channels)) is not None:
+            return header.orientation.upright(pixels)
+    elif header:
+        check_size(header.height, header.width)
+        jpeg.decompress(data, 1, 1, 3)  # only to find damage, which Pillow would paint over
+    with _opened(data) as picture:
+        orientation = _orientation(picture)
+        by = reduction_for(orientation.size(picture.height, picture.width), reduce, min_size)
+        picture = _converted(picture, _MODES[channels])
+        pixels = np.array(picture.reduce(by) if by > 1 else picture)
+    return orientation.upright(pixels.reshape(*pixels.shape[:2], channels))
+
+
+decode_whole, decode = decode, function("image", _decode_rule, apart=True, fresh=True)(decode)
+
+
+def _mask_rule(data: Any) -> ArraySpec:
+    file_contents(data)
+    return ArraySpec(np.int32, (None, None))
+
+
+@function("image", _mask_rule, apart=True, fresh=True)
+def decode_mask(data: Array) -> Pixels:
+    """The labels, as int32 [height, width], that a grey or palette picture stores."""
+    with _opened(data) as picture:
+        orientation, labels = _orientation(picture), np.asarray(picture)
+        # Pillow spreads 2-bit and 4-bit greys over 0-255.
+        if picture.mode == "L" and data.startswith(_PNG):
+            labels = labels // (255 // (2 ** data[24] - 1))
+    if labels.ndim != 2:
+        raise DataError(
+            f"a mask has one label a pixel, but this picture is {picture.mode}; "
+            "read a coloured mask with fl.image.decode"
+        )
+    return orientation.upright(labels.astype(np.int32))
+
+
+def _size_rule(data: Any) -> ArraySpec:
+    file_contents(data)
+    return ArraySpec(np.int64, (2,))
+
+
+@function("image", _size_rule)
+def size_of(data: Array) -> Pixels:
+    """The upright height and width of a picture, from its file's header."""
+    if header := jpeg.read_header(data):
+        return np.array(header.orientation.size(header.height, header.width), np.int64)
+    with _opened(data, load=False) as picture:
+        return np.array(_orientation(picture).size(picture.height, picture.width), np.int64)
+
+
+@contextmanager
+def _opened(data: bytes, load: bool = True) -> Iterator[Any]:
+    """The file in Pillow. Whatever fails inside is the file's fault."""
+    reader = _reader_of(data)
+    try:
+        picture = reader(io.BytesIO(data))
+        if load:
+            check_size(picture.height, picture.width)
+            if picture.format == "PNG":  # decoding alone does not look at the checksums
+                reader(io.BytesIO(data)).verify()
+            picture.load()
+        yield picture
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:
+        raise DataError(f"the {reader.format} file is damaged or cut short: {error}") from None
+
+
+def _reader_of(data: bytes) -> Any:
+    from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+
+    for magic, at, reader in (
+        (jpeg.MAGIC, 0, JpegImagePlugin.JpegImageFile),
+        (_PNG, 0, PngImagePlugin.PngImageFile),
+        (b"WEBP", 8, WebPImagePlugin.WebPImageFile),
+        (b"GIF8", 0, GifImagePlugin.GifImageFile),
+        (b"BM", 0, BmpImagePlugin.BmpImageFile),
+    ):
+        if data.startswith(magic, at):
+            return reader
+    raise DataError(
+        f"expected a JPEG, PNG, WebP, GIF or BMP file, found {len(data):,} bytes "
+        f"that start with {data[:12]!r}"
+    )
+
+
+def _orientation(picture: Any) -> Orientation:
+    exif = picture.info.get("exif")
+    return orientation_in(exif) if isinstance(exif, bytes) else Orientation()
+
+
+def _converted(picture: Any, mode: str) -> Any:
+    from PIL import Image
+
+    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        values, clear = np.asarray(picture), picture.info.get("transparency", -1)
+        grey_and_alpha = np.dstack([values >> 8, (values != clear) * 255]).astype(np.uint8)
+        picture = Image.fromarray(grey_and_alpha)
+    elif picture.mode == "P":
+        picture = picture.convert("RGBA")
+    return picture if picture.mode == mode else picture.convert(mode)

@@ -1,0 +1,244 @@
+"""Resizing, cropping, flipping and padding. Each takes `mask=`, and then gives a pair."""
+
+from math import exp, log, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from feedline.elements.columns import Column, Dense
+from feedline.elements.spec import ArraySpec
+from feedline.expr.primitive import Array, Loose
+from feedline.expr.typing import dtype_of, shape_of
+from feedline.primitives.image.pictures import (
+    Box,
+    Pixels,
+    Undecoded,
+    channels_of,
+    check_size,
+    draws,
+    integer_or_none,
+    part_of,
+    same_spec,
+    sides,
+    sized_spec,
+    transform,
+)
+from feedline.primitives.image.resampling import check_resampling, resampled
+from feedline.primitives.library import one_of, real_number, whole_number
+from feedline_wire import DataError, SpecError
+
+_TRIES = 10
+_MOST_PADDING = 1 << 12
+_SMALL_PICTURE = 1 << 14  # values; below it, a call for each picture costs more than its pixels
+
+
+def _resize_rule(
+    image: Any, size: Any, antialias: Any, interpolation: Any, keep_ratio: Any
+) -> ArraySpec:
+    spec = sized_spec(image, size)
+    check_resampling(image, antialias, interpolation)
+    return spec.with_shape((None, None, *channels_of(image))) if keep_ratio else spec
+
+
+@transform(_resize_rule, fresh=True)
+def resize(
+    image: Array,
+    size: Loose,
+    antialias: bool = True,
+    interpolation: str = "bilinear",
+    keep_ratio: bool = False,
+) -> Pixels:
+    """The picture at `size`: one integer for a square, or (height, width).
+
+    With `keep_ratio` it gets the least size of its own shape that covers `size`, so that one
+    integer is the length of its shorter side.
+    """
+    height, width = map(int, sides(size))
+    if keep_ratio and image.size:
+        old_height, old_width = image.shape[:2]
+        height, width = (
+            max(height, width * old_height // old_width),
+            max(width, height * old_width // old_height),
+        )
+    return resampled(image, height, width, antialias, interpolation)
+
+
+def _cut(image: Pixels | Undecoded, box: Box) -> Pixels:
+    height, width = image.shape[:2]
+    if min(box) < 0 or box.top + box.height > height or box.left + box.width > width:
+        raise DataError(
+            f"a crop {box.width} wide and {box.height} high, at column {max(box.left, 0)} and row "
+            f"{max(box.top, 0)}, does not fit a picture {width} wide and {height} high; "
+            "resize or pad it first"
+        )
+    return part_of(image, box).copy()
+
+
+def _crop_rule(image: Any, top: Any, left: Any, height: Any, width: Any) -> ArraySpec:
+    integer_or_none("top", top)
+    integer_or_none("left", left)
+    return sized_spec(image, (height, width))
+
+
+@transform(_crop_rule, fresh=True)
+def crop(image: Array, top: Loose, left: Loose, height: Loose, width: Loose) -> Pixels:
+    """The part that starts at row `top` and column `left`. It must lie inside the picture."""
+    return _cut(image, Box(int(top), int(left), int(height), int(width)))
+
+
+def _centered(shape: tuple[int, ...], height: int, width: int) -> Box:
+    return Box((shape[0] - height) // 2, (shape[1] - width) // 2, height, width)
+
+
+@transform(sized_spec, fresh=True)
+def center_crop(image: Array, size: Loose) -> Pixels:
+    """The middle of the picture."""
+    return _cut(image, _centered(image.shape, *map(int, sides(size))))
+
+
+def _small(image: Any, seed: Any) -> bool:
+    """Whether a block of pictures is best done at once."""
+    return (
+        isinstance(image, Dense)
+        and isinstance(seed, Dense)
+        and image.array[0].size <= _SMALL_PICTURE
+    )
+
+
+def _random_crops(image: Any, size: Any, seed: Any = None) -> Column | None:
+    if not _small(image, seed):
+        return None
+    shape = sides(size) + image.array.shape[3:]
+    windows = sliding_window_view(image.array, (1, *shape))
+    tops, lefts = (draws(seed.array, 2) * windows.shape[1:3]).astype(np.int64).T
+    return Dense(windows[np.arange(len(image)), tops, lefts].reshape(len(image), *shape))
+
+
+@transform(sized_spec, whole=_random_crops, fresh=True)
+def random_crop(image: Array, size: Loose, seed: Array = None) -> Pixels:
+    """A part of this size, at a uniform position."""
+    height, width = map(int, sides(size))
+    return _cut(image, _placed(image.shape, height, width, *draws(seed, 2).tolist()))
+
+
+def _placed(shape: tuple[int, ...], height: int, width: int, down: float, across: float) -> Box:
+    top, left = down * (shape[0] - height + 1), across * (shape[1] - width + 1)
+    return Box(int(top), int(left), height, width)
+
+
+def _range(name: str, bounds: Any, most: float) -> None:
+    if np.shape(bounds) != (2,):
+        raise SpecError(f"`{name}` must be a pair (least, most), found {bounds!r:.60}")
+    real_number(name, bounds[1], real_number(name, bounds[0], 1e-6, most), most)
+
+
+def _resized_crop_rule(
+    image: Any, size: Any, antialias: Any, scale: Any, ratio: Any, interpolation: Any
+) -> ArraySpec:
+    _range("scale", scale, 1)
+    _range("ratio", ratio, 1e6)
+    return _resize_rule(image, size, antialias, interpolation, keep_ratio=False)
+
+
+@transform(_resized_crop_rule, fresh=True)
+def random_resized_crop(
+    image: Array,
+    size: Loose,
+    antialias: bool = True,
+    scale: Any = (0.08, 1.0),
+    ratio: Any = (3 / 4, 4 / 3),
+    interpolation: str = "bilinear",
+    seed: Array = None,
+) -> Pixels:
+    """A random part of the picture, resized to `size`.
+
+    Its share of the area is uniform in `scale`, and its width over its height is log-uniform in
+    `ratio`. If ten tries do not fit, it is the largest middle part with a ratio in that range.
+    """
+    box = _random_box(image.shape, scale, ratio, draws(seed, 2 + 2 * _TRIES).tolist())
+    height, width = map(int, sides(size))
+    return resampled(part_of(image, box), height, width, antialias, interpolation)
+
+
+def _random_box(shape: tuple[int, ...], scale: Any, ratio: Any, drawn: list[float]) -> Box:
+    height, width = shape[:2]
+    for share, slant in zip(drawn[2::2], drawn[3::2], strict=True):
+        area = height * width * (scale[0] + share * (scale[1] - scale[0]))
+        aspect = ratio[0] * exp(slant * log(ratio[1] / ratio[0]))
+        rows, columns = round(sqrt(area / aspect)), round(sqrt(area * aspect))
+        if 0 < rows <= height and 0 < columns <= width:
+            return _placed(shape, rows, columns, drawn[0], drawn[1])
+    rows, columns = max(round(width / ratio[0]), 1), max(round(height * ratio[1]), 1)
+    return _centered(shape, min(rows, height), min(columns, width))
+
+
+def _flipped(image: Pixels, vertical: bool) -> Pixels:
+    if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+        return np.flip(image, 0 if vertical else 1).copy()
+    import cv2
+
+    return cv2.flip(image, 0 if vertical else 1)
+
+
+@transform(same_spec, fresh=True)
+def flip(image: Array, vertical: bool = False) -> Pixels:
+    """The picture from right to left, or upside down."""
+    return _flipped(image, vertical)
+
+
+def _random_flip_rule(image: Any, p: Any) -> ArraySpec:
+    real_number("p", p, 0, 1)
+    return same_spec(image)
+
+
+def _random_flips(
+    image: Any, vertical: bool = False, p: float = 0.5, seed: Any = None
+) -> Column | None:
+    if not _small(image, seed):
+        return None
+    chosen, pictures = draws(seed.array, 1)[:, 0] < p, image.array.copy()
+    pictures[chosen] = np.flip(pictures[chosen], 1 if vertical else 2)
+    return Dense(pictures)
+
+
+@transform(_random_flip_rule, whole=_random_flips)
+def random_flip(image: Array, vertical: bool = False, p: float = 0.5, seed: Array = None) -> Pixels:
+    """The picture, flipped with probability `p`."""
+    return _flipped(image, vertical) if draws(seed, 1)[0] < p else image  # type: ignore[no-any-return]
+
+
+def _pad_rule(image: Any, padding: Any, mode: Any, fill: Any) -> ArraySpec:
+    channels = channels_of(image)
+    one_of("mode", mode, "constant", "edge", "reflect")
+    dtype = dtype_of(image)
+    if dtype.kind in "iu":
+        whole_number("fill", fill, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    added = [2 * whole_number("padding", side, 0, _MOST_PADDING) for side in sides(padding)]
+    size = [old and old + more for old, more in zip(shape_of(image) or (), added, strict=False)]
+    return ArraySpec(dtype, (*size, *channels))
+
+
+def _padded(pictures: Pixels, padding: Any, mode: Any, fill: Any) -> Pixels:
+    rows, columns = sides(padding)
+    check_size(pictures.shape[1] + 2 * rows, pictures.shape[2] + 2 * columns)
+    widths = [(0, 0), (rows, rows), (columns, columns), (0, 0)][: pictures.ndim]
+    if mode == "constant":
+        return np.pad(pictures, widths, constant_values=fill)
+    return np.pad(pictures, widths, mode)  # type: ignore[no-any-return]
+
+
+def _pads(
+    image: Any, padding: Any, mode: str = "constant", fill: Any = 0, mask_fill: Any = 0
+) -> Column | None:
+    if not isinstance(image, Dense) or image.array[0].size > _SMALL_PICTURE:
+        return None
+    return Dense(_padded(image.array, padding, mode, fill)) if max(sides(padding)) <= 32 else None
+
+
+@transform(_pad_rule, whole=_pads, fresh=True)
+def pad(
+    image: Array, padding: Any, mode: str = "constant", fill: Any = 0, mask_fill: Any = 0
+) -> Pixels:
+    """The picture with a border: `padding` pixels all round, or (rows, columns) on each side."""
+    return _padded(image[None], padding, mode, fill)[0]  # type: ignore[no-any-return]
