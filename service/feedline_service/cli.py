@@ -36,8 +36,8 @@ def _setting(name: str, text: str) -> Any:
 
 
 Data = Annotated[
-    list[Path] | None,
-    _setting("DATA", "A folder that pipelines may read; repeatable. Default: this one."),
+    list[str] | None,
+    _setting("DATA", "A folder or URL prefix to read under; repeatable. Default: this folder."),
 ]
 Functions = Annotated[
     list[str] | None, _setting("FUNCTIONS", "A module whose functions specs may name; repeatable.")
@@ -55,6 +55,9 @@ def serve(
     data: Data = None,
     state: State = None,
     functions: Functions = None,
+    database: Annotated[
+        list[str] | None, _setting("DATABASE", "NAME=URL, for from_sql; repeatable.")
+    ] = None,
     memory_budget: Annotated[
         str | None, _setting("MEMORY_BUDGET", "What all runs may hold, such as 4GiB.")
     ] = None,
@@ -72,6 +75,7 @@ def serve(
         data=data,
         state=state,
         functions=functions,
+        database=database,
         memory_budget=memory_budget,
         idle_timeout=idle_timeout,
     )
@@ -167,7 +171,7 @@ def _read_spec(path: Path) -> dict[str, Any]:
 
 
 def _local_dataset(
-    target: str, data: list[Path] | None, functions: list[str] | None
+    target: str, data: list[str] | None, functions: list[str] | None
 ) -> "fl.Dataset | None":
     """The pipeline of a spec file, confined as a server would, or None for a name or id."""
     path = Path(target)

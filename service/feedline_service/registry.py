@@ -68,7 +68,14 @@ class Registry:
 
     def build(self, spec: dict[str, Any], pins: dict[str, Any]) -> fl.Dataset:
         settings = self._settings
-        scope = Scope(settings.data, settings.functions, pins, _hidden(settings), settings.state)
+        scope = Scope(
+            settings.data,
+            settings.functions,
+            pins,
+            _hidden(settings),
+            settings.state,
+            settings.database,
+        )
         with failing_as(SpecError, "building the pipeline"), scope.active():
             dataset = fl.Dataset.from_spec(spec)
             dataset.plan.fingerprint  # noqa: B018 - planned here, so that opening a run is cheap
@@ -96,7 +103,7 @@ class Registry:
 def _hidden(settings: Settings) -> tuple[Path, ...]:
     hidden = [Path("/proc")]  # it shows the environment, and with it FEEDLINE_TOKEN
     for state in (settings.state, user_folder().resolve()):
-        holds_data = any(folder.is_relative_to(state) for folder in settings.data)
+        holds_data = any(isinstance(f, Path) and f.is_relative_to(state) for f in settings.data)
         hidden += [token_file(state), *catalog_files(state)] if holds_data else [state]
     return tuple(hidden)
 

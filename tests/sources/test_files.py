@@ -12,7 +12,7 @@ import pytest
 
 from feedline.graph.context import Context
 from feedline.graph.scope import Scope
-from feedline.sources import access, lines
+from feedline.sources import lines, status
 from feedline_wire import AccessError, DataError, RunError, SpecError
 from tests.support.reading import assert_same_however_read, blocks, slots, slots_of, source
 
@@ -164,7 +164,7 @@ def test_read_failures_are_retried_and_are_never_elements(write, monkeypatch):
             raise OSError(faults.pop(), "Input/output error")
         return opening(*arguments, **options)
 
-    monkeypatch.setattr(access, "RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(status, "RETRY_SECONDS", (0, 0, 0))
     monkeypatch.setattr(os, "open", failing)
     with pytest.raises(RunError, match=r"could not read .*data: Input/output"):
         slots(node)

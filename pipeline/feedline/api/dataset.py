@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
@@ -11,11 +12,12 @@ import feedline.operators
 import feedline.sources  # noqa: F401  # importing registers the ops
 from feedline.api.batching import BatchingMethods
 from feedline.api.files import FileMethods
-from feedline.api.indexing import IndexingMethods
+from feedline.api.indexing import IndexingMethods, note_loop
 from feedline.api.iterator import DatasetIterator
 from feedline.api.nesting import NestingMethods
 from feedline.api.origins import OriginMethods
 from feedline.api.steps import StepMethods
+from feedline.api.storing import StoringMethods
 from feedline.api.tables import TableMethods
 from feedline.elements.tree import Tree
 from feedline.elements.values import Nested
@@ -37,6 +39,7 @@ class Dataset(
     BatchingMethods,
     NestingMethods,
     IndexingMethods,
+    StoringMethods,
 ):
     """Start one with a source, such as `Dataset.from_csv`. Each method gives a new dataset."""
 
@@ -99,7 +102,9 @@ class Dataset(
 
     def __iter__(self) -> DatasetIterator:
         """Each new loop over this object is the next epoch."""
-        return self.iterate(epoch=next(self._epochs))
+        iterator = self.iterate(epoch=next(self._epochs))
+        note_loop(self, sys._getframe(1))
+        return iterator
 
     __aiter__ = __iter__
 

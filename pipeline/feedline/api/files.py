@@ -6,8 +6,14 @@ from typing import Any, Self, TypeAlias
 
 from feedline.api.base import DatasetBase
 from feedline.graph.arguments import Workers
+from feedline.sources.image_folder import FromImageFolder
+from feedline_wire import SpecError
 
 Files: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+class NoClasses(SpecError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` works."""
 
 
 class FileMethods(DatasetBase):
@@ -71,11 +77,138 @@ class FileMethods(DatasetBase):
             name=name,
         )
 
-    def parse_example(self, features: Mapping[str, Any], name: str | None = None) -> Self:
+    @classmethod
+    def from_webdataset(
+        cls,
+        files: Files,
+        extensions: Sequence[str] | None = None,
+        defaults: Mapping[str, bytes | str] | None = None,
+        compression: str = "auto",
+        shuffle_files: bool = False,
+        seed: int | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """The samples of tar shards: a dict of `bytes` by extension, and the `str` `__key__`.
+
+        `extensions` are those of the first samples unless given; "jpg;png" takes either as "jpg".
+        A sample that lacks one takes its value in `defaults`, or is an error.
+        """
+        return cls._source(
+            "from_webdataset",
+            files=files,
+            extensions=extensions,
+            defaults=defaults,
+            compression=compression,
+            shuffle_files=shuffle_files,
+            seed=seed,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_fixed_length(
+        cls,
+        files: Files,
+        record_bytes: int,
+        header_bytes: int = 0,
+        footer_bytes: int = 0,
+        compression: str = "auto",
+        shuffle_files: bool = False,
+        seed: int | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """The records of binary files as `bytes`, all of one size."""
+        return cls._source(
+            "from_fixed_length",
+            files=files,
+            record_bytes=record_bytes,
+            header_bytes=header_bytes,
+            footer_bytes=footer_bytes,
+            compression=compression,
+            shuffle_files=shuffle_files,
+            seed=seed,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_lmdb(
+        cls,
+        files: Files,
+        database: str | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """The entries of LMDB folders or files as `(key, value)` in `bytes`, sorted by key.
+
+        `database` picks a named database within each file.
+        """
+        return cls._source(
+            "from_lmdb",
+            files=files,
+            database=database,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_image_folder(
+        cls,
+        files: Files,
+        classes: Files | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """`{"image": bytes, "label": int64}` for each image in a folder of class folders.
+
+        Labels count the sorted class names. For splits to agree, give `classes`: a list of names,
+        such as another dataset's `class_names`, or the folder whose folders they are.
+        """
+        return cls._source(
+            "from_image_folder",
+            files=files,
+            classes=classes,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each label of this pipeline's `from_image_folder`."""
+        found = {tuple(n.class_names) for n in self.node.walk() if isinstance(n, FromImageFolder)}
+        if len(found) != 1:
+            raise NoClasses(
+                f"expected one list of classes from from_image_folder, found {len(found)}"
+            )
+        return list(found.pop())
+
+    def parse_example(
+        self, features: Mapping[str, Any] | None = None, name: str | None = None
+    ) -> Self:
         """Parses each serialized tf.Example, or each batch of them, into a dict.
 
         `features` maps a name to `{"dtype": ..., "shape": [], "default": None}`. The dtype is
         int64, float32 or bytes. The shape `[None]` takes any number of values: a 1-D array for
-        one record, and a `Ragged` for a batch.
+        one record, and a `Ragged` for a batch. Left out, they are inferred from the first records.
         """
         return self._then("parse_example", features=features, name=name)
+
+    def parse_sequence_example(
+        self,
+        context_features: Mapping[str, Any] | None = None,
+        sequence_features: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Parses each serialized tf.SequenceExample into two dicts, `(context, sequences)`.
+
+        Features are given as for `parse_example`, a sequence's by the shape of one step. With
+        both left out, they are inferred from the first records.
+        """
+        return self._then(
+            "parse_sequence_example",
+            context_features=context_features,
+            sequence_features=sequence_features,
+            name=name,
+        )

@@ -1,5 +1,8 @@
 """Random access: `len(ds)`, `ds[i]`, `ds[indices]` and `materialize`."""
 
+import sys
+import threading
+from types import FrameType
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +10,7 @@ import numpy as np
 from feedline.api.base import DatasetBase
 from feedline.api.iterator import handed_over
 from feedline.graph.context import Context
-from feedline.graph.node import INFINITE, Node
+from feedline.graph.node import INFINITE, UNKNOWN, Node
 from feedline.operators.holding import Materialize
 from feedline.runtime.gathering import gather_all
 from feedline_wire import SpecError
@@ -21,12 +24,28 @@ class OutOfRange(SpecError, IndexError):
     pass
 
 
+_last_loop = threading.local()
+
+
+def note_loop(dataset: object, caller: FrameType) -> None:
+    """Remembers which instruction asked for an iterator."""
+    _last_loop.place = (id(dataset), id(caller), caller.f_lasti)
+
+
+def _is_hint(dataset: object, caller: FrameType) -> bool:
+    """`list(ds)` asks for an iterator and then a length, which is not worth a pass over files."""
+    place, _last_loop.place = getattr(_last_loop, "place", None), None
+    return place == (id(dataset), id(caller), caller.f_lasti)
+
+
 class IndexingMethods(DatasetBase):
     def __bool__(self) -> bool:
         return True
 
     def __len__(self) -> int:
         size = self.node.cardinality
+        if size == UNKNOWN and not _is_hint(self, sys._getframe(1)):
+            size = self.node.with_indexes(Context(self._scope, self.plan.options.seed)).cardinality
         if size == INFINITE:
             raise NotIndexed("this dataset never ends, so it has no length")
         if size < 0:
@@ -36,12 +55,14 @@ class IndexingMethods(DatasetBase):
     def __getitem__(self, index: Any) -> Any:
         """The element at an index in epoch 0, or a list of them for a slice or many indices."""
         plan = self.plan
-        if not self.node.indexed:
-            culprit: Node = next(node for node in self.node.walk() if not node.indexed)
+        ctx = Context(plan.scope, plan.options.seed)
+        written = self.node.with_indexes(ctx)
+        if not written.indexed:
+            culprit: Node = next(node for node in written.walk() if not node.indexed)
             raise NotIndexed(
                 f"{culprit.label} allows no random access; call materialize() after it"
             )
-        size = len(self)
+        size = written.cardinality
         indices = np.arange(*index.indices(size)) if isinstance(index, slice) else np.asarray(index)
         if (
             indices.ndim > 1
@@ -56,9 +77,7 @@ class IndexingMethods(DatasetBase):
         for extreme in (int(indices.min()), int(indices.max())):
             if not -size <= extreme < size:
                 raise OutOfRange(f"the index {extreme} is outside the dataset's {size} elements")
-        block = Context(plan.scope, plan.options.seed).read(
-            plan.root, indices.astype(np.int64).ravel() % size
-        )
+        block = ctx.read(plan.root.with_indexes(ctx), indices.astype(np.int64).ravel() % size)
         for error in block.failures.values():
             raise type(error)(*error.args)
         elements = list(handed_over(block, self.node.spec))

@@ -115,6 +115,11 @@ class Node(_Frozen, Nested):
         return False
 
     @property
+    def least_read(self) -> int:
+        """How many slots a `read` should ask for, where each call waits for a network."""
+        return max((node.least_read for node in self.inputs), default=1)
+
+    @property
     def is_random(self) -> bool:
         """Whether the step itself asks for `ctx.key`."""
         return False
@@ -248,6 +253,20 @@ class Node(_Frozen, Nested):
             elif node not in seen:
                 seen.add(node)
                 stack += [(node, True), *((child, False) for child in reversed(node.inputs))]
+
+    def with_indexes(self, ctx: Context) -> Node:
+        """The same slots, from sources that may pass over their files to get random access.
+
+        They do so when the result's facts are first asked for.
+        """
+        made: dict[Node, Node] = {}
+        for node in self.walk():
+            made[node] = node.indexing(ctx, made.__getitem__)
+        return made[self]
+
+    def indexing(self, ctx: Context, inputs: Callable[[Node], Node]) -> Node:
+        """One step of `with_indexes`. Its inputs may now know their cardinality."""
+        return self.map_inputs(inputs)
 
     @property
     def reads_as_it_runs(self) -> bool:

@@ -1,6 +1,7 @@
 """What a pipeline may reach while it is built, and what it found there."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from feedline_wire import SpecError
 from feedline_wire.folders import default_state
 
 T = TypeVar("T")
@@ -17,8 +19,8 @@ T = TypeVar("T")
 class Scope:
     """In process nothing is confined. A server gives each registration a scope of its own."""
 
-    data: tuple[Path, ...] | None = None
-    """The folders that may be read. A relative path is under the first."""
+    data: tuple[Path | str, ...] | None = None
+    """The folders and URL prefixes that may be read. A relative path is under the first."""
     functions: tuple[str, ...] | None = None
     """The modules whose functions may be named."""
     pins: dict[str, Any] | None = field(default=None, compare=False)
@@ -27,6 +29,8 @@ class Scope:
     """Resolved folders that may not be read even under `data`, such as a server's own state."""
     state: Path | None = None
     """A server's `--state`."""
+    databases: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
+    """URLs, which may hold passwords, by the names that specs use. None: FEEDLINE_DATABASE's."""
     sealed: bool = False
     """Whether `pins` takes no more findings."""
 
@@ -61,6 +65,15 @@ class Scope:
             yield
         finally:
             _current.reset(token)
+
+
+def parse_databases(given: str | list[str]) -> dict[str, str]:
+    """URLs by name, from NAME=URL pairs in a list or with spaces between them."""
+    pairs = given.split() if isinstance(given, str) else given
+    found = [re.fullmatch(r"([\w.-]+)=(.+://.*)", pair) for pair in pairs]
+    if not all(found):  # not shown, for it may hold a password
+        raise SpecError("--database (FEEDLINE_DATABASE) takes NAME=URL")
+    return {pair[1]: pair[2] for pair in found if pair}
 
 
 _current: ContextVar[Scope] = ContextVar("scope")

@@ -51,6 +51,10 @@ class Batching(Transform):
     def indexed(self) -> bool:
         return self.input.indexed
 
+    @property
+    def least_read(self) -> int:
+        return -(-self.input.least_read // self.batch_size)
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         return self.gathered(indices, lambda members: ctx.read(self.input, members))
 
@@ -146,6 +150,10 @@ class MapAndBatch(Fused, Transform, op="map_and_batch", internal=True):
     @property
     def indexed(self) -> bool:
         return self.input.indexed
+
+    def indexing(self, ctx: Context, inputs: Callable[[Node], Node]) -> Node:
+        mapper = self.mapper.copy(input=inputs(self.input))
+        return self if mapper.input is self.input else self.batcher.copy(input=mapper)
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         mapper = self.mapper.copy(input=self.input)

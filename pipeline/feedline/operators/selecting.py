@@ -1,6 +1,6 @@
 """Steps that choose elements by their position. A failure has no position: it always passes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from feedline import keys
 from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
-from feedline.graph.arguments import integer, numbers
+from feedline.graph.arguments import derived, integer, numbers
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform
 from feedline.graph.pace import MOST_ROWS
@@ -144,8 +144,15 @@ class Split(Selecting, op="split"):
     fractions: list[float] = numbers()
     index: int = integer(minimum=0)
     seed: int | None = integer(default=None)
+    by_chance: bool = derived(False)
+    """It divides as it does an input of unknown size, though an index has told the size."""
 
     fixes_input = True
+
+    def indexing(self, ctx: Context, inputs: Callable[[Node], Node]) -> Node:
+        if (source := inputs(self.input)) is self.input:
+            return self
+        return self.copy(input=source, by_chance=self.by_chance or self.input.cardinality < 0)
 
     def prepare(self) -> Tree:
         if abs(sum(self.fractions) - 1) > 1e-6:
@@ -164,13 +171,14 @@ class Split(Selecting, op="split"):
     def _division(self) -> "_Division":
         edges = np.cumsum([0, *self.fractions])
         low, high = edges[self.index : self.index + 2] / edges[-1]
-        return _Division(
-            keys.derive(2, self.seed or 0), self.input.cardinality, float(low), float(high)
-        )
+        key = keys.derive(2, self.seed or 0)
+        return _Division(key, self.input.cardinality, float(low), float(high), self.by_chance)
 
     @property
     def cardinality(self) -> int:
         division = self._division
+        if division.by_chance and division.size > 0:
+            return len(_members(division))
         if division.size >= 0:
             return len(division.ranks)
         return division.size if self.fractions[self.index] else UNKNOWN
@@ -192,6 +200,7 @@ class _Division(NamedTuple):
     size: int
     low: float
     high: float
+    by_chance: bool
 
     @property
     def ranks(self) -> range:
@@ -202,7 +211,7 @@ class _Division(NamedTuple):
     def among(self, first: int, count: int) -> Indices:
         """Which of the `count` positions from `first` on belong to the part, counted from 0."""
         positions = np.arange(first, first + count)
-        if self.size <= 0:
+        if self.size <= 0 or self.by_chance:
             chance = keys.unit(keys.bits(self.key, positions))
             return np.flatnonzero((chance >= self.low) & (chance < self.high))
         ranks = keys.permutation(self.key, self.size).at(

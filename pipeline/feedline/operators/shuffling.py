@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, derived, flag, integer
 from feedline.graph.context import Context, Holding, cursor_of
-from feedline.graph.node import INFINITE, Transform
+from feedline.graph.node import INFINITE, Node, Transform
 from feedline.operators.shelf import Shelf, grown
 from feedline_wire import SpecError
 
@@ -61,10 +62,9 @@ class Shuffle(Transform, op="shuffle"):
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         if self.buffer_size is not None:
             yield from self._through_buffer(ctx, state, self.buffer_size)
-        elif self.input.reads_as_it_runs:
-            yield from self._permuted(
-                ctx, state, self.cardinality, lambda at: ctx.read(self.input, at)
-            )
+        elif (source := self.input.with_indexes(ctx)).reads_as_it_runs:
+            read = partial(ctx.read, source)
+            yield from self.copy(input=source)._permuted(ctx, state, source.cardinality, read)
         else:
             with ctx.hold(self) as holding:
                 everything = gather(ctx.open(self.input), holding)
@@ -73,19 +73,8 @@ class Shuffle(Transform, op="shuffle"):
     def _permuted(
         self, ctx: Context, state: Any, size: int, read: Callable[[Indices], Block]
     ) -> Iterator[Block]:
-        order, pace = keys.permutation(self._key(ctx), size), ctx.pace(self)
-
-        def spans() -> Iterator[range]:
-            position = state or 0
-            while position < size:
-                yield (span := range(position, min(position + pace.rows, size)))
-                position = span.stop
-
-        def work(span: range) -> Block:
-            indices = order.at(np.arange(span.start, span.stop))
-            return pace.measure(len(span), lambda: read(indices)).at(span.start)
-
-        return ctx.parallel(self, work, spans(), self.workers)
+        order = keys.permutation(self._key(ctx), size)
+        return in_spans(self, ctx, state, size, lambda at: read(order.at(at)), self.workers)
 
     def _through_buffer(self, ctx: Context, state: Any, size: int) -> Iterator[Block]:
         """tf.data's algorithm, with each slot a function of the position so that it can be redone.
@@ -123,6 +112,31 @@ class Shuffle(Transform, op="shuffle"):
                 pace.record(len(block), block.nbytes)
                 yield block.at((*history.oldest(position), sent))
                 sent += len(block)
+
+
+def in_spans(
+    node: Node,
+    ctx: Context,
+    state: int | None,
+    size: int,
+    read: Callable[[Indices], Block],
+    workers: Workers,
+) -> Iterator[Block]:
+    """The output of a node that can read the slots at any positions, on several workers."""
+    pace = ctx.pace(node)
+    least = min(node.least_read, pace.limit)
+
+    def spans() -> Iterator[range]:
+        position = state or 0
+        while position < size:
+            yield (span := range(position, min(position + max(pace.rows, least), size)))
+            position = span.stop
+
+    def work(span: range) -> Block:
+        positions = np.arange(span.start, span.stop)
+        return pace.measure(len(span), lambda: read(positions)).at(span.start)
+
+    return ctx.parallel(node, work, spans(), workers)
 
 
 def gather(blocks: Iterator[Block], holding: Holding) -> Block:

@@ -5,13 +5,42 @@ from collections.abc import Callable
 
 from feedline.loading import load
 from feedline.sources import kernels
+from feedline.sources.arrays.source import FromNumpy
+from feedline.sources.columnar.source import FromParquet
 from feedline.sources.csv.source import FromCsv
+from feedline.sources.fixed_length import FromFixedLength
+from feedline.sources.image_folder import FromImageFolder
+from feedline.sources.jsonl import FromJsonl
 from feedline.sources.list_files import ListFiles
+from feedline.sources.lmdb.source import FromLmdb
 from feedline.sources.parse_example import ParseExample
+from feedline.sources.sequence_example import ParseSequenceExample
+from feedline.sources.snapshots.saved import Load
+from feedline.sources.snapshots.snapshot import Snapshot
+from feedline.sources.sql.source import FromSql
 from feedline.sources.text import FromText
 from feedline.sources.tfrecord import FromTFRecord
+from feedline.sources.webdataset import FromWebDataset
 
-__all__ = ["FromCsv", "FromTFRecord", "FromText", "ListFiles", "ParseExample", "warm_up"]
+__all__ = [
+    "FromCsv",
+    "FromFixedLength",
+    "FromImageFolder",
+    "FromJsonl",
+    "FromLmdb",
+    "FromNumpy",
+    "FromParquet",
+    "FromSql",
+    "FromTFRecord",
+    "FromText",
+    "FromWebDataset",
+    "ListFiles",
+    "Load",
+    "ParseExample",
+    "Snapshot",
+    "ParseSequenceExample",
+    "warm_up",
+]
 
 
 def warm_up(stopped: Callable[[], bool] = bool) -> None:

@@ -1,49 +1,66 @@
-"""The one way to reach a file or folder, confined to the folders that a scope allows."""
+"""The one way to reach a file or folder, confined to the folders and URLs that a scope allows."""
 
 import errno
 import os
 import stat
-import time
-from collections.abc import Callable
 from io import FileIO
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 from feedline.graph.scope import Scope
-from feedline_wire import AccessError, RunError
+from feedline.sources.remote import urls
+from feedline.sources.remote.buckets import Buckets
+from feedline.sources.remote.store import Store, patiently
+from feedline.sources.remote.web import Web
+from feedline.sources.status import Status
+from feedline_wire import AccessError
 
-T = TypeVar("T")
-
-RETRY_SECONDS = (0.05, 0.2, 0.8)
 # Opening a pipe must not wait for a writer.
 _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _OPENS_BY_PART = os.open in os.supports_dir_fd
 _NOTHING_THERE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL}
 
 
-def retried(path: str, action: Callable[[], T]) -> T:
-    """What `action` gives. An I/O failure that outlasts a few tries is a `RunError`."""
-    pauses = iter(RETRY_SECONDS)
-    while True:
-        try:
-            return action()
-        except OSError as error:
-            if (pause := next(pauses, None)) is None:
-                raise RunError(f"could not read {path}: {error.strerror or error}") from error
-            time.sleep(pause)
+class Entry(NamedTuple):
+    name: str
+    branches: bool
+    """Whether it may be a folder."""
+    status: Status | None = None
+    """Where the listing tells it."""
 
 
 class Access:
     """Takes paths as users wrote them, and shows no other form of them in a message."""
 
     def __init__(self, scope: Scope) -> None:
-        self._roots = None if scope.data is None else [Path(r).resolve() for r in scope.data]
+        self._roots: list[Path] | None = None
+        self._prefixes: list[str] | None = None
+        if scope.data is not None:
+            self._roots = [Path(root).resolve() for root in scope.data if not urls.is_url(root)]
+            self._prefixes = [urls.as_prefix(str(url)) for url in scope.data if urls.is_url(url)]
         self._base = str(self._roots[0] if self._roots else Path.cwd())
+        self._base_url = None
+        if self._prefixes and scope.data and urls.is_url(scope.data[0]):
+            self._base_url = self._prefixes[0]
         # In lower case, as some file systems ignore case.
         self._hidden = tuple(f"{path}{os.sep}".lower() for path in scope.hidden)
 
+    def remote(self, path: str) -> tuple[Store, str] | None:
+        """The store and the URL that a path stands for; None for a local one."""
+        if not urls.is_url(path):
+            if self._base_url is None or Path(path).is_absolute():
+                return None
+            path = f"{self._base_url}/{path}"
+        urls.check(path, self._prefixes)
+        return Web(self._prefixes) if urls.is_web(path) else Buckets(), path
+
+    def place_of(self, path: str) -> str:
+        """A URL or an absolute path."""
+        remote = self.remote(path)
+        return remote[1] if remote else os.path.normpath(Path(self._base, path))
+
     def open(self, path: str) -> tuple[FileIO, os.stat_result]:
-        """A regular file, for reading, and its status."""
+        """A regular local file, for reading, and its status."""
         descriptor = self._descriptor(path)
         try:
             status = os.fstat(descriptor)
@@ -54,32 +71,44 @@ class Access:
             os.close(descriptor)
             raise
 
-    def status(self, path: str) -> os.stat_result | None:
+    def status(self, path: str) -> Status | None:
         """The status of what the path leads to; None if there is nothing."""
+        if remote := self.remote(path):
+            return patiently(path, lambda: remote[0].status(remote[1]))
         place = self._locate(path)
         try:
-            return os.stat(place, follow_symlinks=self._roots is None)  # noqa: PTH116
+            found = os.stat(place, follow_symlinks=self._roots is None)  # noqa: PTH116
         except PermissionError:
             raise AccessError(f"{path} cannot be reached: permission denied") from None
         except OSError as error:
             if error.errno in _NOTHING_THERE:
                 return None
             raise
+        if stat.S_ISREG(found.st_mode):
+            return Status("file", found.st_size, str(found.st_mtime_ns))
+        is_folder = stat.S_ISDIR(found.st_mode)
+        return Status("folder" if is_folder else "other", place=(found.st_dev, found.st_ino))
 
-    def entries(self, folder: str) -> list[tuple[str, bool]]:
-        """The names in a folder, each with whether it may be a folder itself."""
+    def entries(self, folder: str) -> list[Entry]:
+        if remote := self.remote(folder):
+            listed = patiently(folder, lambda: remote[0].entries(remote[1]))
+            return [Entry(n, s is None or s.kind == "folder", s) for n, s in listed.items()]
         inside = self._locate(folder).rstrip(os.sep) + os.sep
         place = self._descriptor(folder) if _OPENS_BY_PART else inside
         try:
             with os.scandir(place) as found:
                 return [
-                    (entry.name, not entry.is_file(follow_symlinks=False))
+                    Entry(entry.name, not entry.is_file(follow_symlinks=False))
                     for entry in found
                     if not self._is_hidden(inside + entry.name)
                 ]
         finally:
             if isinstance(place, int):
                 os.close(place)
+
+    def local_path(self, path: str) -> Path:
+        """Where a path leads, for a library that opens files only by name."""
+        return Path(self._locate(path)).resolve()
 
     def _locate(self, path: str) -> str:
         """Where a path leads. The refusal is the same whether or not anything is there."""

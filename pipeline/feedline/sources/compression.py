@@ -35,15 +35,17 @@ def recognise(head: bytes) -> str:
     if head.startswith((b"\x78\x01", b"\x78\x9c")):
         return "zlib"
     # zlib's other signatures can also start a text, such as "x^2", so they must prove themselves.
-    if head.startswith((b"\x78\x5e", b"\x78\xda")):
-        trial = zlib.decompressobj()
-        try:
-            trial.decompress(head, _OUTPUT_BYTES)
-        except zlib.error:
-            return "none"
-        if trial.eof or len(head) > 64:
-            return "zlib"
-    return "none"
+    return "zlib" if head.startswith((b"\x78\x5e", b"\x78\xda")) and is_zlib(head) else "none"
+
+
+def is_zlib(head: bytes) -> bool:
+    """Whether the start of a file inflates."""
+    trial = zlib.decompressobj()
+    try:
+        trial.decompress(head, _OUTPUT_BYTES)
+    except zlib.error:
+        return False
+    return trial.eof or len(head) > 64
 
 
 def decompressed(stored: Stream, compression: str) -> Stream:

@@ -2,19 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.elements.columns import Column, Dense, Strings, Varying
+from feedline.elements.columns import Column, Dense, Objects, Strings, Varying
 from feedline.elements.segments import Indices, offsets_of
 from feedline.loading import lazy
 from feedline.sources.features import DTYPES, Feature
-from feedline.sources.records import NO_INDICES, binary_array, buffers_of, output_rows, pooled
+from feedline.sources.records import (
+    NO_INDICES,
+    as_bytes,
+    binary_array,
+    buffers_of,
+    output_rows,
+    pooled,
+    spans_as_binary,
+)
+from feedline_wire import Ragged
 
 kernels = lazy("feedline.sources.kernels.example")
 
+_COPIED_ALONE_FROM = 1 << 13  # bytes; so many are worth the pool's pages, and releasing the GIL
 _NOT_AN_EXAMPLE = "the record is not a valid tf.Example"
 
 
@@ -73,7 +84,7 @@ class ExampleParser:
             zip(self._features, self._outputs, strict=True)
         ):
             if group == "list":
-                columns[feature.name] = _lists(feature, data, spans[place], errors)
+                columns[feature.name] = read_column(feature, data, spans[place], errors)
                 continue
             values = scalars[group][place]
             if irregular[row]:
@@ -86,22 +97,25 @@ class ExampleParser:
         return columns, errors
 
 
-def _lists(feature: Feature, data: Any, spans: Indices, errors: dict[int, str]) -> Column:
-    """The column of a feature that is anything but one number. Bad records get empty rows."""
+def read_column(feature: Feature, data: Any, spans: Indices, errors: dict[int, str]) -> Column:
+    """A row for each Feature at these spans. Bad ones get void rows."""
     kind, size = _kind(feature), feature.size
     counts = np.empty(len(spans), np.int64)
     kernels.read_lists(data, spans, kind, np.zeros(len(spans) + 1, np.int64), NO_INDICES, counts)
     lengths = np.maximum(counts, 0) if size is None else np.where(counts == size, size, 0)
     offsets = offsets_of(lengths)
-    raw = pooled(int(offsets[-1]) * (2 if feature.dtype == "bytes" else 1), np.int64)
+    total = int(offsets[-1])
+    raw = pooled(
+        {"bytes": 2 * total, "float32": -(-total // 2)}.get(feature.dtype, total), np.int64
+    )
     kernels.read_lists(data, spans, kind, offsets, raw, counts)
     _note_errors(feature, counts, errors)
 
     values: NDArray[Any] = raw
     if feature.dtype == "float32":
-        values = _as_floats(raw)
+        values = raw.view(np.float32)[:total]
     elif feature.dtype == "bytes" and len(raw):
-        strings = Strings(binary_array(data, raw).take(np.arange(0, len(raw), 2)))
+        strings = Strings(spans_as_binary(data, raw[::2], raw[1::2]))
         if feature.shape == () and len(strings) == len(spans):
             return strings
         values = strings.as_dense().array
@@ -125,9 +139,43 @@ def _lists(feature: Feature, data: Any, spans: Indices, errors: dict[int, str]) 
 
 
 def _gapped(values: NDArray[Any], present: NDArray[np.bool_]) -> Dense:
-    strings = np.full(len(present), b"", object)
-    strings[present] = values
-    return Dense(strings)
+    filled = np.full(len(present), b"" if values.dtype == object else 0, values.dtype)
+    filled[present] = values
+    return Dense(filled)
+
+
+def rows_of(feature: Feature, column: Column, rows: Indices) -> Column:
+    """Some rows of a feature's column, none of them void."""
+    taken = column.take(rows)
+    # A fixed shape was held as a varying one, so that void rows took no room.
+    if feature.size is not None and isinstance(taken, Varying):
+        return Dense(taken.values.reshape(len(rows), *(size or 0 for size in feature.shape)))
+    return taken
+
+
+def grouped(feature: Feature, column: Any, shapes: Indices, offsets: Indices) -> Column:
+    """A row of each of these shapes, from the rows between two offsets."""
+    if feature.size is None:
+        pieces = (column.slice(start, stop) for start, stop in pairwise(offsets.tolist()))
+        return Objects([Ragged(piece.values, piece.offsets) for piece in pieces])
+    array = column.as_dense().array
+    if len(shapes) and (shapes == shapes[0]).all():
+        return Dense(array.reshape(len(shapes), *shapes[0], *feature.shape))
+    inner = np.tile(np.array(feature.shape, np.int64), (len(shapes), 1))
+    return Varying(array.reshape(-1), np.hstack([shapes, inner]))
+
+
+def records_of(column: Column) -> Any:
+    """A column of bytes as an Arrow array."""
+    if isinstance(column, Strings):
+        return column.arrow
+    items = list(column.rows())
+    offsets = offsets_of(np.fromiter(map(len, items), np.int64, len(items)))
+    if offsets[-1] <= _COPIED_ALONE_FROM * len(items):
+        return binary_array(b"".join(items), offsets)
+    return binary_array(
+        np.concatenate([*map(as_bytes, items)], out=pooled(offsets[-1], "u1")), offsets
+    )
 
 
 def _note_errors(feature: Feature, counts: Indices, errors: dict[int, str]) -> None:

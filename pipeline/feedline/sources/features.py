@@ -73,25 +73,30 @@ def _overflows(values: NDArray[Any], dtype: str) -> bool:
     return dtype == "int64" and int(values.max()) >= 2**63
 
 
-def features_argument() -> Any:
-    def convert(value: Any) -> dict[str, dict[str, Any]]:
-        if not isinstance(value, Mapping) or not value:
-            raise expected('a dict of features, such as {"label": {"dtype": "int64"}}', value)
-        plain: dict[str, dict[str, Any]] = {}
-        for name, given in value.items():
-            if not isinstance(name, str):
-                raise expected("a string as a feature's name", name)
-            try:
-                feature = feature_of(name, given)
-            except SpecError as error:
-                raise SpecError(f"{name!r}: {error}") from None
-            plain[name] = {"dtype": feature.dtype}
-            if feature.shape:
-                plain[name]["shape"] = list(feature.shape)
-            if feature.default is not None:
-                plain[name]["default"] = given["default"]
-        return plain
+def features_of(given: Mapping[str, Any] | None) -> list[Feature]:
+    return [feature_of(name, each) for name, each in (given or {}).items()]
 
+
+def as_features(value: Any) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, Mapping) or not value:
+        raise expected('a dict of features, such as {"label": {"dtype": "int64"}}', value)
+    plain: dict[str, dict[str, Any]] = {}
+    for name, given in value.items():
+        if not isinstance(name, str):
+            raise expected("a string as a feature's name", name)
+        try:
+            feature = feature_of(name, given)
+        except SpecError as error:
+            raise SpecError(f"{name!r}: {error}") from None
+        plain[name] = {"dtype": feature.dtype}
+        if feature.shape:
+            plain[name]["shape"] = list(feature.shape)
+        if feature.default is not None:
+            plain[name]["default"] = given["default"]
+    return plain
+
+
+def features_argument() -> Any:
     shape = {"type": "array", "items": {"type": ["integer", "null"]}}
     feature = {
         "type": "object",
@@ -99,4 +104,4 @@ def features_argument() -> Any:
         "required": ["dtype"],
         "additionalProperties": False,
     }
-    return argument(convert, {"type": "object", "additionalProperties": feature})
+    return argument(as_features, {"type": "object", "additionalProperties": feature}, default=None)

@@ -72,6 +72,11 @@ def line_ends(data: bytes, lone_cr: bool) -> Indices:
     return np.concatenate(found)
 
 
+def ends_in_lone_cr(head: bytes) -> bool:
+    """Where LF ends the lines of a file, a CR on its own is part of one."""
+    return CR in head and LF not in head
+
+
 def peek_lines(stream: Stream, size: int) -> bytes:
     """The next bytes, with a line end added to a last line that has none."""
     data = stream.peek(min(size, LINE_LIMIT + 1))
@@ -108,7 +113,7 @@ def as_strings(binary: Any) -> tuple[Any, list[int]]:
         items, invalid = binary.to_pylist(), []
     for index, item in enumerate(items):
         try:
-            item.decode()
+            (item or b"").decode()
         except UnicodeDecodeError:
             items[index] = b""
             invalid.append(index)

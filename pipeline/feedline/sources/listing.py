@@ -3,20 +3,28 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from io import FileIO
-from typing import Any
+from typing import Any, TypeVar
 
 from feedline.graph.arguments import argument, expected
 from feedline.graph.scope import current_scope
-from feedline.sources.access import Access, retried
-from feedline.sources.patterns import find_files
+from feedline.sources.access import Access
+from feedline.sources.patterns import Selection, find_files
+from feedline.sources.remote.reading import side_by_side
+from feedline.sources.remote.store import Fetcher
+from feedline.sources.status import Status, retried
 from feedline_wire import AccessError, RunError
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 HASHED_BYTES = 32 << 20
 """Shared evenly among a source's files. A file larger than its share is sampled."""
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
+_MOST_HASHED_BYTES = 512 << 20  # of very many files, for which the least share is too much
+_ANY_FILE = Selection()
 
 
 def files_argument() -> Any:
@@ -45,20 +53,23 @@ def pin_key(*parts: Any) -> str:
 class Listing:
     """The entries of a list keep their order; what each one matches is sorted."""
 
-    def __init__(self, files: str | list[str]) -> None:
+    def __init__(self, files: str | list[str], selection: Selection = _ANY_FILE) -> None:
         scope = current_scope()
-        self.files = files
+        self.files, self.scope = files, scope
         self._access = Access(scope)
         self._digests: list[str] | None = None
 
         def find() -> dict[str, Any]:
             patterns = [files] if isinstance(files, str) else files
-            found = [file for pattern in patterns for file in find_files(self._access, pattern)]
+            found = [
+                file
+                for pattern in patterns
+                for file in find_files(self._access, pattern, selection)
+            ]
             pinned = {
                 "paths": [path for path, _ in found],
-                "sizes": [status.st_size for _, status in found],
-                # As text: nanoseconds exceed the integers that some JSON readers keep exact.
-                "times": [str(status.st_mtime_ns) for _, status in found],
+                "sizes": [status.size for _, status in found],
+                "versions": [status.version for _, status in found],
                 "digests": None,
             }
             self._load(pinned)
@@ -66,26 +77,48 @@ class Listing:
             digests = self.digests if scope.is_pinning else None
             return {**pinned, "digests": digests}
 
-        self._load(scope.pin(pin_key("files", files), find))
+        self._load(scope.pin(pin_key("files", files, selection.noun), find))
 
     def _load(self, pinned: dict[str, Any]) -> None:
         self.paths: Sequence[str] = pinned["paths"]
         self.sizes: Sequence[int] = pinned["sizes"]
-        self._times: Sequence[str] = pinned["times"]
+        self.versions: Sequence[str] = pinned["versions"]
+        """Each file's modification time, or the ETag of a remote one."""
         self._digests = pinned["digests"]
 
     def __len__(self) -> int:
         return len(self.paths)
 
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(
+            map(self._access.remote, [self.files] if isinstance(self.files, str) else self.files)
+        )
+
+    @property
+    def places(self) -> list[bytes]:
+        """Where the files lie, wherever the process runs. Not for messages."""
+        return [os.fsencode(self.place_of(path)) for path in self.paths]
+
+    def place_of(self, path: str) -> str:
+        return self._access.place_of(path)
+
+    def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Work that reads some of the files: side by side, if it waits for a network."""
+        return side_by_side(work, items) if self.is_remote else list(map(work, items))
+
     @property
     def digests(self) -> list[str]:
-        """A hash of each file's contents."""
+        """A hash of each file's contents or, where those are too costly, of its version."""
 
         def digest(index: int) -> str:
             def attempt() -> str:
-                with self.open(index) as file:
+                with self.open(index)[0] as file:
                     return self._digest(file, index)
 
+            if self._is_too_many or self._access.remote(self.paths[index]):
+                described = f"{self.sizes[index]}@{self.versions[index]}"
+                return hashlib.sha256(described.encode()).hexdigest()[:16]
             return retried(self.paths[index], attempt)
 
         if self._digests is None:
@@ -98,8 +131,14 @@ class Listing:
         contents = hashlib.sha256("".join(self.digests).encode()).hexdigest()[:32]
         return {"files": len(self), "bytes": sum(self.sizes), "contents": contents}
 
-    def open(self, index: int) -> FileIO:
-        """One of the files, which must be as it was listed."""
+    def fetcher(self, index: int) -> Fetcher | None:
+        """The reader of a remote file; None for a local one."""
+        if not (remote := self.is_remote and self._access.remote(self.paths[index])):
+            return None
+        return remote[0].fetcher(remote[1], Status("file", self.sizes[index], self.versions[index]))
+
+    def open(self, index: int) -> tuple[FileIO, os.stat_result]:
+        """A local file, which must be as it was listed. Sources read through `StoredFile`."""
         try:
             file, status = self._access.open(self.paths[index])
         except (FileNotFoundError, NotADirectoryError):
@@ -111,8 +150,9 @@ class Listing:
                 sizes = f"from {self.sizes[index]:,} to {status.st_size:,} bytes"
                 raise self.changed(index, f"has changed {sizes}")
             # A copy has another time and the same contents, but only a whole hash can show that.
-            if str(status.st_mtime_ns) != self._times[index] and (
+            if str(status.st_mtime_ns) != self.versions[index] and (
                 self._digests is None
+                or self._is_too_many
                 or self._is_sampled(index)
                 or self._digest(file, index) != self._digests[index]
             ):
@@ -120,13 +160,23 @@ class Listing:
         except BaseException:
             file.close()
             raise
-        return file
+        return file, status
 
     def changed(self, index: int, how: str) -> RunError:
         return RunError(
             f"{self.paths[index]} {how} since the pipeline was built; "
             "restore the file, or build and register the pipeline again"
         )
+
+    @cached_property
+    def _is_too_many(self) -> bool:
+        least = _SAMPLES * _SAMPLE_BYTES
+        return sum(min(max(size, _SAMPLE_BYTES), least) for size in self.sizes) > _MOST_HASHED_BYTES
+
+    @property
+    def sampled(self) -> list[int]:
+        """The files whose digests could miss a change, as they hold a part of the contents."""
+        return [] if self._is_too_many else list(filter(self._is_sampled, range(len(self))))
 
     def _is_sampled(self, index: int) -> bool:
         return self.sizes[index] > max(HASHED_BYTES // len(self), _SAMPLES * _SAMPLE_BYTES)

@@ -5,7 +5,7 @@ A format supplies `begin`, `cut` and `decode`. A cursor is (place in the order o
 offset in that file's contents, position there).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from feedline import keys
 from feedline.elements.block import Block, Cursor, Origins
+from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import Workers, choice, count_or_auto, derived, flag, integer
@@ -21,11 +22,13 @@ from feedline.graph.node import Node
 from feedline.graph.pace import BLOCK_BYTES
 from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
 from feedline.sources.listing import Listing, files_argument
+from feedline.sources.patterns import Selection
 from feedline.sources.records import Records, join_records
 from feedline.sources.streams import Damaged, FileStream, Stream
 from feedline_wire import DataError
 
 _GROWTH = 8
+_REMOTE_READ_ROWS, _REMOTE_READ_BYTES = 128, 16 << 20
 _MOST_JOINED = 256  # small files in one chunk
 
 
@@ -49,6 +52,8 @@ class ListedSource(Node):
     files: str | list[str] = files_argument()
     listing: Listing = derived()
 
+    selection: ClassVar[Selection] = Selection()
+
     @classmethod
     def spec_without_files(cls, arguments: Mapping[str, Any]) -> Tree | None:
         """The element spec for these arguments whatever `files` is; None if the files decide it.
@@ -59,11 +64,18 @@ class ListedSource(Node):
 
     def prepare(self) -> Tree:
         if self.listing is None or self.listing.files != self.files:
-            self.settle(listing=Listing(self.files))
+            self.settle(listing=Listing(self.files, self.selection))
         return self.spec_without_files(self.arguments())
 
     def data_identity(self) -> Any:
         return self.listing.identity
+
+    @property
+    def least_read(self) -> int:
+        if not self.listing.is_remote:
+            return 1
+        each = sum(self.listing.sizes) // max(self.cardinality, 1)
+        return max(min(_REMOTE_READ_BYTES // (each + 1), _REMOTE_READ_ROWS), 1)
 
 
 class FileSource(ListedSource):
@@ -135,15 +147,18 @@ class FileSource(ListedSource):
             size *= 2
         return None
 
+    def file_order(self, ctx: Context) -> Indices:
+        order = np.arange(len(self.listing))
+        if self.shuffle_files:
+            return keys.Permutation(ctx.key(self, self.seed), len(order)).at(order)
+        return order
+
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         chunks = self._joined(ctx, self._chunks(ctx, state))
         return ctx.parallel(self, self._block, chunks, self.num_parallel_reads)
 
     def _chunks(self, ctx: Context, state: Any) -> Iterator[Chunk]:
-        order: Sequence[int] = range(len(self.listing))
-        if self.shuffle_files:
-            permutation = keys.Permutation(ctx.key(self, self.seed), len(order))
-            order = permutation.at(np.arange(len(order))).tolist()
+        order: list[int] = self.file_order(ctx).tolist()
         pace = ctx.pace(self)
         size = HEAD_BYTES if pace.rows == 1 else BLOCK_BYTES
         first, offset, position = state or (0, 0, 0)

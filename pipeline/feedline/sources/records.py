@@ -13,6 +13,8 @@ from feedline.loading import lazy
 
 pa = lazy("pyarrow")
 
+RECORD_LIMIT = 256 << 20
+"""The most bytes in a record, a sample or an image."""
 NO_INDICES: Indices = np.zeros(0, np.int64)
 
 
@@ -31,6 +33,18 @@ def binary_array(data: Any, offsets: Indices) -> Any:
     """An Arrow `large_binary` array over the same memory."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def spans_as_binary(data: Any, starts: Indices, stops: Indices) -> Any:
+    """A copy of spans of a buffer, which may lie in any order, as an Arrow array."""
+    # Every other item is a span. Arrow never looks at those in between.
+    edges = np.empty(2 * len(starts) + 2, np.int64)
+    edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 0, starts, stops, len(data)
+    return binary_array(data, edges).take(np.arange(1, len(edges) - 1, 2))
+
+
+def slices(data: bytes, starts: Indices, stops: Indices) -> list[bytes]:
+    return [data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
 def pooled(size: int, dtype: Any) -> NDArray[Any]:
@@ -96,8 +110,7 @@ class Records(NamedTuple):
         """The records as an Arrow array, with nothing between them."""
         if (self.starts[1:] == self.stops[:-1]).all():
             return binary_array(self.data, np.append(self.starts, self.stops[-1]))
-        edges = np.column_stack([self.starts, self.stops]).ravel()
-        return binary_array(self.data, edges).take(np.arange(0, len(edges), 2))
+        return spans_as_binary(self.data, self.starts, self.stops)
 
 
 def join_records(parts: Sequence[Records]) -> Records:

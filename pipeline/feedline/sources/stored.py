@@ -3,78 +3,147 @@
 import io
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
-from feedline.sources.access import retried
+import numpy as np
+
+from feedline.elements.segments import Indices
 from feedline.sources.listing import Listing
+from feedline.sources.records import slices
+from feedline.sources.remote.reading import RemoteFile
+from feedline.sources.remote.store import Changed
+from feedline.sources.status import retried
 
 T = TypeVar("T")
+
+_READ_ALONE_FROM = 1 << 14  # bytes; for less, a call costs more than a copy
+
+
+class _LocalFile:
+    gap_bytes = 1 << 12
+
+    def __init__(self, listing: Listing, index: int) -> None:
+        self._listing, self._index = listing, index
+        self._file, self.opened = listing.open(index)
+        self._modified = self.opened.st_mtime_ns
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.read_many([offset], [size])[0]
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        parts = []
+        if hasattr(os, "pread"):
+            parts = list(map(os.pread, [self._file.fileno()] * len(sizes), sizes, offsets))
+        if len(parts) < len(sizes) or sum(map(len, parts)) < sum(sizes):
+            buffers = [bytearray(size) for size in sizes]
+            for offset, buffer in zip(offsets, buffers, strict=True):
+                self.read_into(offset, memoryview(buffer))
+            return list(map(bytes, buffers))
+        self._confirm()
+        return parts
+
+    def read_into(self, offset: int, view: Any) -> None:
+        self._file.seek(offset)
+        while len(view):
+            if not (count := self._file.readinto(view)):
+                raise Changed("has been cut short")
+            view = view[count:]
+        self._confirm()
+
+    def _confirm(self) -> None:
+        if (modified := os.fstat(self._file.fileno()).st_mtime_ns) != self._modified:
+            self._listing.open(self._index)[0].close()
+            self._modified = modified
+
+    def close(self) -> None:
+        self._file.close()
+
+
+_Open: TypeAlias = _LocalFile | RemoteFile
 
 
 class StoredFile(io.RawIOBase):
     """A seekable binary file that is confined, retries, and refuses a file that has changed.
 
     Reads are whole: one is short only at the end of the file. Failures are `RunError` or
-    `AccessError`. `read_at` and `read_into` may be called from several threads at once.
+    `AccessError`. The methods that take an offset may be called from several threads at once.
     """
 
     def __init__(self, listing: Listing, index: int) -> None:
         self.path, self.size = listing.paths[index], listing.sizes[index]
         self._listing, self._index = listing, index
-        self._file: io.FileIO | None = None
-        self._modified = self._position = 0
+        self._file: _Open | None = None
+        self._position = 0
         self._lock = threading.Lock()
 
     def read_at(self, offset: int, size: int) -> bytes:
         """`size` bytes from `offset` on, or all that are left."""
-        size = self._within(offset, size)
-
-        def read(file: io.FileIO) -> bytes:
-            data = file.read(size)
-            while len(data) < size and (more := file.read(size - len(data))):
-                data += more
-            self._check_whole(len(data), size)
-            return data
-
-        return self._attempt(offset, read)
+        offset, size = self._within(offset, size)
+        return self._attempt(lambda file: file.read(offset, size))
 
     def read_into(self, offset: int, buffer: Any) -> int:
         """Fills a contiguous buffer from `offset` on. Gives the number of bytes."""
         view = memoryview(buffer).cast("B")
-        view = view[: self._within(offset, len(view))]
+        offset, size = self._within(offset, len(view))
+        self._attempt(lambda file: file.read_into(offset, view[:size]))
+        return size
 
-        def read(file: io.FileIO) -> int:
-            filled = 0
-            while filled < len(view) and (more := file.readinto(view[filled:])):
-                filled += more
-            self._check_whole(filled, len(view))
-            return filled
+    def read_spans(self, starts: Indices, stops: Indices) -> tuple[bytes, Indices]:
+        """Bytes that hold all the spans, and where each starts in them.
 
-        return self._attempt(offset, read)
+        There is at least one span. They lie within the file, in order, and do not overlap.
+        """
 
-    def _within(self, offset: int, size: int) -> int:
-        return max(min(size, self.size - offset), 0)
+        def read(file: _Open) -> tuple[bytes, Indices]:
+            apart = np.ones(len(starts) + 1, bool)
+            apart[1:-1] = starts[1:] - stops[:-1] > file.gap_bytes
+            firsts = starts[apart[:-1]]
+            sizes = stops[apart[1:]] - firsts
+            shifts = sizes.cumsum() - sizes - firsts
+            data = b"".join(file.read_many(firsts.tolist(), sizes.tolist()))
+            return data, starts + shifts[apart[:-1].cumsum() - 1]
 
-    def _check_whole(self, found: int, size: int) -> None:
-        if found < size:
-            raise self._listing.changed(self._index, "has been cut short")
+        return self._attempt(read)
 
-    def _attempt(self, offset: int, read: Callable[[io.FileIO], T]) -> T:
+    def read_each(self, starts: Indices, stops: Indices) -> list[bytes]:
+        """The bytes of each span, under the rules of `read_spans`."""
+        if self._listing.is_remote or (stops - starts).mean() < _READ_ALONE_FROM:
+            data, places = self.read_spans(starts, stops)
+            return slices(data, places, places + (stops - starts))
+        offsets, sizes = starts.tolist(), (stops - starts).tolist()
+        return self._attempt(lambda file: file.read_many(offsets, sizes))
+
+    @property
+    def stamp(self) -> list[Any]:
+        """Changes with any write to the file, even one that restores its modification time."""
+
+        def stamp(file: _Open) -> list[Any]:
+            local = file.opened if isinstance(file, _LocalFile) else None
+            written = [local.st_ino, local.st_ctime_ns] if local else []
+            return [self.size, self._listing.versions[self._index], *written]
+
+        return self._attempt(stamp)
+
+    def _within(self, offset: int, size: int) -> tuple[int, int]:
+        return min(offset, self.size), max(min(size, self.size - offset), 0)
+
+    def _attempt(self, read: Callable[[_Open], T]) -> T:
         def once() -> T:
             try:
                 if self._file is None:
-                    self._file = self._listing.open(self._index)
-                    self._modified = os.fstat(self._file.fileno()).st_mtime_ns
-                self._file.seek(min(offset, self.size))
-                result = read(self._file)
-                if (modified := os.fstat(self._file.fileno()).st_mtime_ns) != self._modified:
-                    self._listing.open(self._index).close()
-                    self._modified = modified
+                    fetcher = self._listing.fetcher(self._index)
+                    self._file = (
+                        RemoteFile(fetcher, self.size)
+                        if fetcher
+                        else _LocalFile(self._listing, self._index)
+                    )
+                return read(self._file)
+            except Changed as how:
+                raise self._listing.changed(self._index, str(how)) from None
             except OSError:
                 self._release()  # a handle on a network file system may have gone stale
                 raise
-            return result
 
         with self._lock:
             return retried(self.path, once)

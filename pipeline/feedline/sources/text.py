@@ -31,9 +31,7 @@ class FromText(FileSource, op="from_text"):
         return lines.as_utf8(super().contents(stored), self.encoding)
 
     def begin(self, stream: Stream) -> tuple[bool, int]:
-        # Where LF ends the lines, a CR on its own is part of one.
-        head = stream.peek(HEAD_BYTES)
-        return lines.CR in head and lines.LF not in head, 0
+        return lines.ends_in_lone_cr(stream.peek(HEAD_BYTES)), 0
 
     def cut(self, stream: Stream, layout: bool, size: int) -> Cut:
         data = lines.peek_lines(stream, size)

@@ -12,17 +12,17 @@ from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.loading import lazy
 from feedline.sources.compression import HEAD_BYTES
-from feedline.sources.reader import Cut, FileSource
-from feedline.sources.records import Records, as_bytes, binary_array, pooled
+from feedline.sources.reader import Cut
+from feedline.sources.records import RECORD_LIMIT, Records, as_bytes, binary_array, pooled
+from feedline.sources.seekable import ScannedSource
 from feedline.sources.streams import Stream
 
 kernels = lazy("feedline.sources.kernels.tfrecord")
 
-RECORD_LIMIT = 256 << 20
 _MOST_RECORDS = 1 << 16  # in one cut
 
 
-class FromTFRecord(FileSource, op="from_tfrecord"):
+class FromTFRecord(ScannedSource, op="from_tfrecord"):
     """The records of TFRecord files, as bytes."""
 
     unit = "record"
@@ -61,15 +61,16 @@ class FromTFRecord(FileSource, op="from_tfrecord"):
         most = min(len(data) // (kernels.HEADER + kernels.FOOTER), _MOST_RECORDS)
         starts, stops = np.empty((2, most), np.int64)
         count = kernels.find_records(as_bytes(data), starts, stops)
+        stops[:count] += kernels.FOOTER
         if count:
-            stream.advance(int(stops[count - 1]) + kernels.FOOTER)
+            stream.advance(int(stops[count - 1]))
         elif data and stream.complete:
             stream.finished = True
             return Cut(Records.failed("the file is truncated in the middle of this record"), 0)
         return Cut(Records(data, starts[:count], stops[:count], np.arange(count), {}), count)
 
     def decode(self, records: Records, layout: None) -> Outcome:
-        offsets = offsets_of(records.stops - records.starts)
+        offsets = offsets_of(records.stops - records.starts - kernels.FOOTER)
         payloads, corrupt = pooled(int(offsets[-1]), np.uint8), np.empty(records.size, bool)
         kernels.copy_checked(as_bytes(records.data), records.starts, offsets, payloads, corrupt)
         column = Strings(binary_array(payloads, offsets))

@@ -162,6 +162,27 @@ def put_word(data: Any, at: int, value: int) -> None:
         _store_word(data, at, value)
 
 
+@operation
+def _copy(_: Any, data: Any, at: Any, target: Any, to: Any, size: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = context.make_array(data)(context, builder, values[0]).data
+        base = builder.bitcast(
+            context.make_array(target)(context, builder, values[2]).data, source.type
+        )
+        places = builder.gep(base, [values[3]]), builder.gep(source, [values[1]])
+        cgutils.raw_memcpy(builder, *places, values[4], 1)
+        return values[4]
+
+    return INT(data, INT, target, INT, INT), build
+
+
+@inlined
+def copy_bytes(data: Any, at: int, target: Any, to: int, size: int) -> None:
+    """Copies to the byte `to` of an array of any type, or not at all if either is too short."""
+    if size > 0 and at + size <= len(data) and to + size <= len(target) * target.itemsize:
+        _copy(data, at, target, to, size)
+
+
 @inlined
 def low_bytes(value: int, count: int) -> int:
     """The first `count` bytes of a word, for a count of at least 1."""

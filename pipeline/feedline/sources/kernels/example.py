@@ -16,6 +16,7 @@ from feedline.sources.kernels.base import (
     INT,
     INTS,
     byte,
+    copy_bytes,
     count_bits,
     helper,
     index,
@@ -39,7 +40,7 @@ MISSING, MALFORMED, OTHER_KIND = -1, -2, -3
 KEY_START, KEY_SIZE, KEY_HEAD, KIND, IS_SCALAR, PLACE, KEY_MASK, FRAME = range(8)
 
 _VARINT, _FIXED64, _SIZED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
-_FIRST, _SECOND = 1 << 3 | _SIZED, 2 << 3 | _SIZED
+FIRST, SECOND = 1 << 3 | _SIZED, 2 << 3 | _SIZED
 _DONE, _NO_FRAME = -1, -1
 _SCALAR_REACH = 128  # bytes that a look at one entry may read; longer keys have no frame
 # The columns of `found`: a feature's place in this record, and the one that last followed it.
@@ -91,7 +92,7 @@ def _any_field(data: Any, at: int, end: int) -> tuple[int, int, int]:
 
 
 @inlined
-def _field(data: Any, at: int, end: int) -> tuple[int, int, int]:
+def field(data: Any, at: int, end: int) -> tuple[int, int, int]:
     """A field's tag, which is -1 if it is malformed, and where its value starts and stops."""
     if at + 2 <= end:
         tag, size = byte(data, at), byte(data, at + 1)
@@ -132,20 +133,19 @@ def _packed_varints(data: Any, at: int, end: int, values: Any, to: int, room: in
 def _list_values(data: Any, at: int, end: int, kind: int, values: Any, to: int, room: int) -> int:
     count = 0
     while at < end:
-        tag, start, at = _field(data, at, end)
+        tag, start, at = field(data, at, end)
         if tag < 0:
             return MALFORMED
-        if kind == BYTES_LIST and tag == _FIRST:
+        if kind == BYTES_LIST and tag == FIRST:
             if count < room:
                 values[2 * (to + count)], values[2 * (to + count) + 1] = start, at
             count += 1
-        elif kind == FLOAT_LIST and tag in (_FIRST, 1 << 3 | _FIXED32):
+        elif kind == FLOAT_LIST and tag in (FIRST, 1 << 3 | _FIXED32):
             if (at - start) % 4:
                 return MALFORMED
-            for step in range(min((at - start) // 4, room - count)):
-                values[index(to + count + step)] = word(data, start + 4 * step) & 0xFFFFFFFF
+            copy_bytes(data, start, values, 4 * (to + count), min(at - start, 4 * (room - count)))
             count += (at - start) // 4
-        elif kind == INT64_LIST and tag in (_FIRST, 1 << 3 | _VARINT):
+        elif kind == INT64_LIST and tag in (FIRST, 1 << 3 | _VARINT):
             found = _packed_varints(data, start, at, values, to + count, room - count)
             if found < 0:
                 return MALFORMED
@@ -159,12 +159,12 @@ def _feature_values(
 ) -> int:
     """Counts a Feature's values, and writes them from `to` on if there is room for all.
 
-    A float is written as its bits, and bytes as their start and stop.
+    Floats are written two to an item, and bytes as their start and stop.
     """
     # As in protobuf, lists of one kind add up, and one of another kind replaces them.
     found, first = 0, at
     while at < end:
-        tag, start, stop = _field(data, at, end)
+        tag, start, stop = field(data, at, end)
         if tag < 0:
             return MALFORMED
         if tag & 7 == _SIZED and tag >> 3 <= INT64_LIST and tag >> 3 != found:
@@ -174,7 +174,7 @@ def _feature_values(
         return OTHER_KIND - found if found else MISSING
     count, at = 0, first
     while at < end:
-        tag, start, at = _field(data, at, end)
+        tag, start, at = field(data, at, end)
         if tag == kind << 3 | _SIZED:
             more = _list_values(data, start, at, kind, values, to + count, room - count)
             if more < 0:
@@ -205,9 +205,7 @@ def fill_slots(keys: Any, table: Any, slots: Any) -> None:
         table[feature, KEY_HEAD] = head = _key_head(keys, at, size)
         table[feature, KEY_MASK] = low_bytes(-1, size) if size else 0
         # What lies between the key and a lone packed value, were the value of no length.
-        frame = (
-            _SECOND | 4 << 8 | (table[feature, KIND] << 3 | _SIZED) << 16 | 2 << 24 | _FIRST << 32
-        )
+        frame = SECOND | 4 << 8 | (table[feature, KIND] << 3 | _SIZED) << 16 | 2 << 24 | FIRST << 32
         table[feature, FRAME] = frame if table[feature, IS_SCALAR] and size < 100 else _NO_FRAME
         slot = _key_slot(keys, at, size, head, slots)
         while slots[slot] >= 0:
@@ -246,23 +244,23 @@ def _any_entry(data: Any, at: int, end: int) -> tuple[int, int, int, int]:
     """Where an entry's key and Feature start and stop. The first is -1 if it is malformed."""
     key_start = key_stop = value_start = value_stop = at
     while at < end:
-        tag, start, at = _field(data, at, end)
+        tag, start, at = field(data, at, end)
         if tag < 0:
             return -1, 0, 0, 0
-        if tag == _FIRST:
+        if tag == FIRST:
             key_start, key_stop = start, at
-        elif tag == _SECOND:
+        elif tag == SECOND:
             value_start, value_stop = start, at
     return key_start, key_stop, value_start, value_stop
 
 
 @inlined
-def _entry(data: Any, at: int, end: int) -> tuple[int, int, int, int]:
-    if at + 4 <= end and byte(data, at) == _FIRST:
+def map_entry(data: Any, at: int, end: int) -> tuple[int, int, int, int]:
+    if at + 4 <= end and byte(data, at) == FIRST:
         size = byte(data, at + 1)
         key_stop = at + 2 + size
         rest = end - key_stop - 2
-        if 0 <= rest | size < 128 and word(data, key_stop) & 0xFFFF == _SECOND | rest << 8:
+        if 0 <= rest | size < 128 and word(data, key_stop) & 0xFFFF == SECOND | rest << 8:
             return at + 2, key_stop, key_stop + 2, end
     return _any_entry(data, at, end)
 
@@ -283,7 +281,7 @@ def _scalar_run(
         entry_size = first >> 8 & 255
         size = entry_size - key_size - 8
         frame = table[index(row), FRAME] + size * 0x010001000100
-        wrong = first & 0xFFFF00FF ^ (_FIRST | _FIRST << 16 | key_size << 24)
+        wrong = first & 0xFFFF00FF ^ (FIRST | FIRST << 16 | key_size << 24)
         wrong |= (
             inner_word(data, at + 4) & table[index(row), KEY_MASK] ^ table[index(row), KEY_HEAD]
         )
@@ -319,12 +317,12 @@ def _find_features(
         previous = last if last < len(table) else previous
         while at < end:
             entry = at
-            tag, start, at = _field(data, at, end)
+            tag, start, at = field(data, at, end)
             if tag < 0:
                 return False
-            if tag != _FIRST:
+            if tag != FIRST:
                 continue
-            key, key_stop, start, stop = _entry(data, start, at)
+            key, key_stop, start, stop = map_entry(data, start, at)
             if key < 0:
                 return False
             feature = _wanted(data, key, key_stop - key, keys, table, slots)
@@ -377,9 +375,9 @@ def scan(
     for record in range(len(offsets) - 1):
         at, end, sound = offsets[record], offsets[record + 1], True
         while at < end and sound:
-            tag, start, at = _field(data, at, end)
+            tag, start, at = field(data, at, end)
             sound = tag >= 0
-            if tag == _FIRST:
+            if tag == FIRST:
                 sound = _find_features(data, start, at, keys, table, slots, found, values)
         malformed[record] = not sound
         for feature in range(len(table)):
@@ -391,7 +389,8 @@ def scan(
                     spans[place, record, 0], spans[place, record, 1] = start, stop
                     found[row, _START] = found[row, _STOP] = 0
                     continue
-                count = _feature_values(data, start, stop, kind, values, feature, int(stop > start))
+                to = 2 * feature if kind == FLOAT_LIST else feature
+                count = _feature_values(data, start, stop, kind, values, to, int(stop > start))
                 surplus[row, record] = count - 1
             scalars[place, index(record)] = values[row]
             found[row, _START] = found[row, _STOP] = 0

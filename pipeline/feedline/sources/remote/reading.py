@@ -1,0 +1,117 @@
+"""An open remote file: ranges fetched side by side, and ahead of a reader that goes in order."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from feedline.sources.remote.store import Fetcher
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PIECE_BYTES = 4 << 20
+AHEAD_BYTES = 16 << 20
+_LEAST_BYTES = 1 << 16
+_MOST_REQUESTS = 16
+
+
+def _started(work: Callable[[], T]) -> Future[T]:
+    """On a daemon thread: a pool's would hold up the interpreter's exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="feedline-fetch", daemon=True).start()
+    return future
+
+
+def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`work` on each item, with several requests under way at once."""
+    if len(items) == 1:
+        return [work(items[0])]
+    size = -(-len(items) // _MOST_REQUESTS) or 1
+    shares = [map(work, items[at : at + size]) for at in range(0, len(items), size)]
+    futures = [_started(partial(list, share)) for share in shares]
+    return [result for future in futures for result in future.result()]
+
+
+class _Piece(NamedTuple):
+    start: int
+    stop: int
+    data: Future[bytes]
+
+
+class RemoteFile:
+    gap_bytes = 1 << 18
+    """Two spans closer than this are cheaper to read as one."""
+
+    def __init__(self, fetcher: Fetcher, size: int) -> None:
+        self._fetcher, self._size = fetcher, size
+        self._pieces: deque[_Piece] = deque()
+        self._ahead = 0
+
+    def read(self, offset: int, size: int) -> bytes:
+        pieces, stop = self._pieces, offset + size
+        if pieces and pieces[0].start <= offset <= pieces[-1].stop:
+            end = pieces[-1].stop
+            if stop > end - self._ahead // 2 and self._fetcher.concurrent:
+                self._ahead = min(max(2 * self._ahead, size), AHEAD_BYTES)
+        else:
+            pieces.clear()
+            end, self._ahead = offset, 0
+        while pieces and pieces[0].stop < offset:
+            pieces.popleft()
+        parts, taken = [], 0
+        try:
+            while offset < stop:
+                end = self._request(end, min(stop, offset + AHEAD_BYTES))
+                piece, taken = pieces[taken], taken + 1
+                parts.append(piece.data.result()[offset - piece.start : stop - piece.start])
+                offset = piece.stop
+        except BaseException:
+            pieces.clear()
+            raise
+        return b"".join(parts)
+
+    def _request(self, end: int, needed: int) -> int:
+        """Asks for what follows `end`, up to `needed` and ahead of it. Gives the new end."""
+        wanted = min(max(needed + self._ahead, end + _LEAST_BYTES), self._size)
+        while end < min(needed + self._ahead // 2, self._size):
+            stop = min(end + PIECE_BYTES, wanted)
+            if self._fetcher.concurrent:
+                data = _started(partial(self._confirmed, end, stop))
+            else:
+                (data := Future()).set_result(self._confirmed(end, stop))
+            self._pieces.append(_Piece(end, stop, data))
+            end = stop
+        return end
+
+    def _confirmed(self, start: int, stop: int) -> bytes:
+        data = self._fetcher.fetch(start, stop)
+        self._fetcher.confirm()
+        return data
+
+    def read_into(self, offset: int, view: Any) -> None:
+        view[:] = self.read(offset, len(view))
+
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        def fetch(span: tuple[int, int]) -> bytes:
+            return self._fetcher.fetch(span[0], span[0] + span[1]) if span[1] else b""
+
+        spans, parts = list(zip(offsets, sizes, strict=True)), list[bytes]()
+        while len(parts) < len(spans) and not self._fetcher.concurrent:
+            parts.append(fetch(spans[len(parts)]))
+        parts += side_by_side(fetch, spans[len(parts) :])
+        self._fetcher.confirm()
+        return parts
+
+    def close(self) -> None:
+        self._pieces.clear()
+        self._fetcher.close()

@@ -1,0 +1,32 @@
+"""What local folders and object stores have in common: a status, and failures that may pass."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable
+from typing import Literal, NamedTuple, TypeVar
+
+from feedline_wire import RunError
+
+T = TypeVar("T")
+
+RETRY_SECONDS = (0.05, 0.2, 0.8)
+
+
+class Status(NamedTuple):
+    kind: Literal["file", "folder", "other"]
+    size: int = 0
+    version: str = ""
+    """A modification time or an ETag. As text, since some JSON readers round large integers."""
+    place: Hashable = None
+    """The same for all paths that lead to one folder."""
+
+
+def retried(path: str, action: Callable[[], T], pauses: Iterable[float] | None = None) -> T:
+    """What `action` gives. An I/O failure that outlasts a few tries is a `RunError`."""
+    left = iter(RETRY_SECONDS if pauses is None else pauses)
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if (pause := next(left, None)) is None:
+                raise RunError(f"could not read {path}: {error.strerror or error}") from error
+            time.sleep(pause)
