@@ -17,6 +17,7 @@ from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform, datasets, one_dataset
 from feedline.operators.feed import Feed
 from feedline.operators.origin import by_position
+from feedline_wire import SpecError
 
 _TILED_UP_TO = 256  # elements; many passes this short are read by index into one block
 
@@ -184,6 +185,8 @@ class Enumerate(Arranging, Transform, op="enumerate"):
     start: int = integer(default=0)
 
     def prepare(self) -> Tree:
+        if self.start + self.input.cardinality - 1 > INT64_MAX:
+            raise SpecError(f"from a `start` of {self.start}, the numbers would not fit int64")
         return ArraySpec(np.int64), self.input.spec
 
     @property
