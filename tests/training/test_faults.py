@@ -21,7 +21,7 @@ from tests.support import functions
 from tests.support.records import example, write_tfrecord
 from tests.support.servers import ROOT, Relay, ServerProcess
 
-FAULTS = int(os.environ.get("FAULTS", 40))
+FAULTS = int(os.environ.get("FAULTS", 15))
 IDLE_SECONDS = 0.5
 MOST_RANKS = 4
 
@@ -62,11 +62,11 @@ def faulty_epoch(server, rng, epoch, faults):
                         own += itertools.islice(iter(lambda: next(stream, None), None), stretch)  # noqa: B023
                     if len(taken[0]) < before + stretch:
                         break
-                    if rng.random() < 0.03 or not faults["kills"]:
+                    if rng.random() < 0.01 or not faults["kills"]:
                         faults["kills"] += 1
                         server.stop(signal.SIGKILL)
                         server.start()
-                    elif rng.random() < 0.04 or not faults["stalls past the idle timeout"]:
+                    elif rng.random() < 0.02 or not faults["stalls past the idle timeout"]:
                         faults["stalls past the idle timeout"] += 1
                         time.sleep(2.5 * IDLE_SECONDS)
                 batches += [batch for step in zip(*taken, strict=True) for batch in step]

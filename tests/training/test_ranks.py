@@ -122,7 +122,10 @@ def test_drop_remainder_drops_and_counts_the_incomplete_round():
         (fl.Dataset.range(7).batch(1), 2),
         (fl.Dataset.range(14).batch(2).map(lambda batch: batch.sum()).take(7), 0),
         (
-            fl.Dataset.range(28).batch(4).map(lambda b: np.stack([b, b, b])).filter(lambda b: True),
+            fl.Dataset.range(28)
+            .batch(4)
+            .map(lambda b: np.stack([b, b, b]))
+            .filter(lambda b: b.sum() >= 0),
             2,
         ),
     ],

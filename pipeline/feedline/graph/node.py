@@ -139,6 +139,11 @@ class Node(_Frozen, Nested):
         """Whether a failure in its input leaves every other element at the index it would have."""
         return False
 
+    @property
+    def does_nothing(self) -> bool:
+        """Whether, with these arguments, it passes on every element and failure as it is."""
+        return False
+
     only_tunes: ClassVar[bool] = False
     """It passes on its input as it is, so checkpoints hold with or without it."""
     only_reorders: ClassVar[bool] = False

@@ -33,6 +33,10 @@ class Map(Calls, RowWise, op="map"):
             self.settle(workers=self.num_parallel_calls)
         return self.fn.spec
 
+    @property
+    def does_nothing(self) -> bool:
+        return self.fn.is_identity and self.spec == self.input.spec
+
     def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
         return applied(ctx, self, self.fn, block, positions)
 
@@ -88,6 +92,10 @@ class Filter(Predicate, op="filter"):
     """Keeps the elements for which a function is true."""
 
     workers: Workers = derived(1)
+
+    @property
+    def does_nothing(self) -> bool:
+        return self.fn.is_always_true
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         def keep(ctx: Context, block: Block, positions: Indices | None) -> Block:

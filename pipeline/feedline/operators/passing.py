@@ -60,6 +60,10 @@ class Prefetch(Unchanged, op="prefetch"):
 
     buffer_size: Workers = count_or_auto(minimum=0)
 
+    @property
+    def does_nothing(self) -> bool:
+        return self.buffer_size == 0
+
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         blocks = super().run(ctx, state)
         return ctx.prefetch(self, blocks, self.buffer_size) if self.buffer_size else blocks

@@ -51,6 +51,10 @@ class Take(Selecting, op="take"):
             return size if self.count else 0
         return self.count if size == INFINITE else min(size, self.count)
 
+    @property
+    def does_nothing(self) -> bool:
+        return self.count < 0
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices)
 
@@ -92,6 +96,10 @@ class Skip(Selecting, op="skip"):
         size = self.input.cardinality
         return 0 if self.count < 0 else size if size < 0 else max(size - self.count, 0)
 
+    @property
+    def does_nothing(self) -> bool:
+        return self.count == 0
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices + self.count)
 
@@ -127,6 +135,10 @@ class Shard(Selecting, op="shard"):
     def cardinality(self) -> int:
         size = self.input.cardinality
         return size if size < 0 else len(range(self.index, size, self.num_shards))
+
+    @property
+    def does_nothing(self) -> bool:
+        return self.num_shards == 1
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices * self.num_shards + self.index)

@@ -73,6 +73,10 @@ class Repeat(Arranging, Transform, op="repeat"):
     def _passes_differ(self) -> bool:
         return any(step.is_random or step.is_stateful for step in self.input.walk())
 
+    @property
+    def does_nothing(self) -> bool:
+        return self.count == 1 and not any(step.is_random for step in self.input.walk())
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         passes = indices // self.input.cardinality
         within = indices - passes * self.input.cardinality

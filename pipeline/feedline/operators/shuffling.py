@@ -56,6 +56,10 @@ class Shuffle(Transform, op="shuffle"):
     def _key(self, ctx: Context) -> int:
         return ctx.key(self, self.seed, every_pass=self.reshuffle_each_iteration is not False)
 
+    @property
+    def does_nothing(self) -> bool:
+        return self.buffer_size == 1
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, keys.permutation(self._key(ctx), self.cardinality).at(indices))
 

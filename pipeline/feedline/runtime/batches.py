@@ -53,7 +53,7 @@ def batches_of(node: Node) -> Batches | None:
             isinstance(node, RowWise) or node.spec == node.input.spec
         ):
             return None
-        mapped, node = mapped or isinstance(node, RowWise), node.input
+        mapped, node = mapped or (isinstance(node, RowWise) and not node.does_nothing), node.input
 
 
 def can_have_rows(spec: Tree) -> bool:

@@ -11,6 +11,7 @@ from feedline.elements.tree import leaves
 from feedline.graph.arguments import derived
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, Node, Transform
+from feedline.operators.passing import Prefetch
 from feedline.operators.rowwise import RowWise
 from feedline.runtime.batches import Batches, batches_of, first_dimension, rows_between
 from feedline.runtime.place import Cuts
@@ -113,7 +114,7 @@ def _end_of(root: Node) -> tuple[list[Transform], Node]:
     """The last steps, which map each element alone, and the step before them."""
     steps = []
     while isinstance(root, Transform) and (
-        isinstance(root, RowWise) or root.only_tunes or root.op == "enumerate"
+        isinstance(root, RowWise) or root.only_tunes or root.does_nothing or root.op == "enumerate"
     ):
         steps.append(root)
         root = root.input
@@ -125,7 +126,11 @@ def last_batches(root: Node) -> Batches | None:
 
 
 def evened(root: Node, rounds: Rounds) -> Node:
-    """The plan with an `Even` wherever one could be needed, so cursors suit any number of ranks."""
+    """The plan with an `Even` wherever one could be needed, so cursors suit any number of ranks.
+
+    A final prefetch is left out, as the run's last queue takes its place.
+    """
+    root = root.input if isinstance(root, Prefetch) else root
     steps, node = _end_of(root)
     batches = batches_of(node)
     if batches is None or batches.drops_remainder or node.cardinality == INFINITE:

@@ -39,9 +39,8 @@ class Production:
     def stream(self, spawn: Callable[[Callable[[], None]], None]) -> Iterator[Placed]:
         """`spawn` starts the threads that its stages want."""
         self._ctx.spawn = spawn
-        root = self._root.input if isinstance(self._root, Prefetch) else self._root
         position = self._place.cursor_position
-        for block in self._ctx.open(evened(root, self._rounds), self._place.cursor):
+        for block in self._ctx.open(evened(self._root, self._rounds), self._place.cursor):
             yield Placed(block, position, self._rounds.cuts)
             position += len(block)
 
