@@ -44,7 +44,8 @@ class Function:
 
     def with_stand_ins(self, primitives: dict[Call, Primitive]) -> Function:
         """The same function, with other primitives doing the work of these statements."""
-        changed = copy.copy(self)
+        changed = object.__new__(type(self))  # `copy` would go through the text, as pickle does
+        vars(changed).update(vars(self))
         vars(changed).pop("_block_program", None)
         changed.stand_ins = dict(self.stand_ins)
         for call, primitive in primitives.items():

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.columns import Column, Dense, Varying
-from feedline.elements.segments import run_indices
 from feedline.elements.spec import ArraySpec
 from feedline.expr.builder import Builder
 from feedline.expr.expression import Call, flatten, holes
@@ -27,6 +26,7 @@ from feedline.primitives.forms import (
     example,
     integers,
     new_shape,
+    ranges,
     reserved_shapes,
     row_count,
     stacked,
@@ -113,11 +113,7 @@ def _specialize_arange(call: Call) -> Primitive:
         suspect((step == 0) | (np.abs(span) > 2**40))
         counts = np.maximum(-(-span // step), 0)
         reserve(counts, 8)
-        if (step == 1).all():
-            values, offsets = run_indices(start, counts)
-        else:
-            values, offsets = run_indices(0, counts)
-            values = values * np.repeat(step, counts) + np.repeat(start, counts)
+        values, offsets = ranges(start, counts, step)
         if call.spec.dtype != np.int64:
             suspect(np.maximum(np.abs(start), np.abs(stop)) + np.abs(step) >= 2**24)
         return vectors(values.astype(call.spec.dtype, copy=False), counts, offsets)

@@ -183,6 +183,16 @@ def reserved_shapes(shape: Any, rows: int, itemsize: int) -> Indices:
     return shapes
 
 
+def ranges(starts: Indices, counts: Indices, step: Indices | int) -> tuple[Indices, Indices]:
+    """`counts` integers from each start on, a step apart, end to end; and their offsets."""
+    if np.all(step == 1):
+        return run_indices(starts, counts)
+    values, offsets = run_indices(0, counts)
+    values *= step if isinstance(step, int) else np.repeat(step, counts)
+    values += np.repeat(np.broadcast_to(starts, len(counts)), counts)
+    return values, offsets
+
+
 def runs(starts: Indices, lengths: Indices, total: int) -> NDArray[Any]:
     """An index for rising runs that do not overlap, in an array of `total` values."""
     if lengths.sum() < max(_MASKED_FROM * len(lengths), total // 8):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.columns import Column, Dense, Varying
-from feedline.elements.segments import Indices, offsets_of, run_indices
+from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec, Shape
 from feedline.elements.values import frozen
 from feedline.expr.builder import Builder
@@ -30,6 +30,7 @@ from feedline.primitives.forms import (
     integers,
     is_vectors,
     like,
+    ranges,
     row_count,
     runs,
     size_or_none,
@@ -168,7 +169,7 @@ def _ragged(a: Any, index: Any) -> Column | None:
         rows = len(next(b for b in (index.start, index.stop, index.step) if isinstance(b, Column)))
         first, count, step = _bounds(index, np.full(rows, len(a)))
         reserve(count, a.itemsize)
-        return vectors(a[_stepped(first, count, step)], count)
+        return vectors(a[ranges(first, count, step)[0]], count)
     column: Any = a.as_varying()
     if isinstance(index, slice):
         return _slice(column, index)
@@ -215,20 +216,12 @@ def _bounds(item: slice, lengths: Indices) -> tuple[Indices, Indices, int]:
     return first, np.maximum(span if step == 1 else -(-span // step), 0), step
 
 
-def _stepped(starts: Any, counts: Indices, step: int) -> Any:
-    if step == 1:
-        return run_indices(starts, counts)[0]
-    return run_indices(0, counts)[0] * step + np.repeat(
-        np.broadcast_to(starts, len(counts)), counts
-    )
-
-
 def _slice(column: Varying, item: slice) -> Column | None:
     first, count, step = _bounds(item, column.shapes[:, 0])
     starts = column.offsets[:-1]
     if is_vectors(column):
         if step != 1:
-            return vectors(column.values[_stepped(starts + first, count, step)], count)
+            return vectors(column.values[ranges(starts + first, count, step)[0]], count)
         return vectors(column.values[runs(starts + first, count, len(column.values))], count)
     if step != 1:
         return None

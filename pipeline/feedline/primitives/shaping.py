@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.columns import Column, Dense, Strings, Varying
-from feedline.elements.segments import run_indices
 from feedline.elements.spec import ArraySpec, RaggedSpec, Shape
 from feedline.elements.values import frozen
 from feedline.expr.builder import Builder
@@ -36,6 +35,7 @@ from feedline.primitives.forms import (
     is_vectors,
     like,
     new_shape,
+    ranges,
     sizes_in,
     sizes_of,
     vectors,
@@ -254,7 +254,7 @@ def _flip_dense(m: Dense, axis: Any = None) -> Column:
 def _rotated(a: Varying, first: Any, step: int) -> Column:
     """Each row's values from position `first` on, a step at a time and wrapping around."""
     sizes = sizes_in(a)
-    positions = run_indices(0, sizes)[0] * step + np.repeat(first, sizes)
+    positions = ranges(first, sizes, step)[0]
     positions %= np.repeat(sizes, sizes)
     return with_values(a, a.values[positions + np.repeat(a.offsets[:-1], sizes)])
 

@@ -22,7 +22,7 @@ from feedline.operators.batching import Batching
 from feedline.operators.nested.planned import Segments, expanded, make_room
 from feedline.operators.origin import InMemory
 from feedline.operators.splitting import split_rows
-from feedline.primitives.forms import integers
+from feedline.primitives.forms import integers, ranges
 
 
 class Step(Protocol):
@@ -50,11 +50,7 @@ def _range(step: Step, rows: int, /, **bounds: Any) -> Segments:
     start, stop, stride = (integers(given[key], rows) for key in ("start", "stop", "step"))
     counts = np.maximum(-((start - stop) // stride), 0)
     make_room(counts, 8)
-    if (stride == 1).all():
-        values, offsets = run_indices(start, counts)
-    else:
-        values, offsets = run_indices(0, counts)
-        values = values * np.repeat(stride, counts) + np.repeat(start, counts)
+    values, offsets = ranges(start, counts, stride)
     return Segments(Block(Dense(values), len(values)), offsets)
 
 
@@ -106,8 +102,7 @@ def batching(
     if not segments.members.rows:
         return segments
     counts = -(-segments.lengths // size)
-    within, offsets = run_indices(0, counts)
-    starts = within * np.repeat(size, counts) + np.repeat(segments.offsets[:-1], counts)
+    starts, offsets = ranges(segments.offsets[:-1], counts, size)
     batches = Segments(
         step.example.assemble(segments.members, np.append(starts, segments.members.rows)), offsets
     )

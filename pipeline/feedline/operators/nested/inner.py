@@ -18,6 +18,7 @@ from feedline.expr.limits import BlockTooLarge
 from feedline.expr.primitive import Suspects
 from feedline.graph.context import Context, cursor_of
 from feedline.graph.node import Node, Transform
+from feedline.graph.pace import Pace
 from feedline.graph.sites import assign_sites
 from feedline.operators.calling import Calls, applied, bind_for
 from feedline.operators.feed import Feed
@@ -99,7 +100,7 @@ class Flattening(Calls, Transform):
         """What `fn` gives for the rest of the feed, which stands at this position."""
         pace = ctx.pace(self)
         while waiting := feed.fill():
-            piece = feed.take(min(waiting, pace.rows))
+            piece = feed.take(piece_size(pace, waiting))
             began = time.perf_counter()
             made = self._made(ctx, fn, piece, position)
             seconds, nbytes = 0.0, 0
@@ -137,6 +138,11 @@ class Flattening(Calls, Transform):
         return replace(
             block, failures={s: DataError(f"{where}, {e}") for s, e in block.failures.items()}
         )
+
+
+def piece_size(pace: Pace, waiting: int) -> int:
+    """A block that is only a little too large stays whole, as its pieces would be joined again."""
+    return waiting if waiting <= min(2 * pace.rows, pace.limit) else pace.rows
 
 
 def _parts(made: Block, position: int) -> Iterator[Small | Lazy]:

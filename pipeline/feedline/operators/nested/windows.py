@@ -15,6 +15,8 @@ from feedline.graph.arguments import flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Transform
 from feedline.operators.feed import Feed
+from feedline.operators.nested.inner import piece_size
+from feedline.primitives.forms import ranges
 from feedline_wire import DataError
 
 
@@ -55,7 +57,7 @@ class Window(Transform, op="window"):
         with ctx.hold(self) as holding:
             while waiting := feed.fill(self._span, holding):
                 whole = waiting >= self._span or self.drop_remainder
-                count = min(self._windows_in(waiting, whole), pace.rows)
+                count = piece_size(pace, self._windows_in(waiting, whole))
                 if not count:
                     return
                 slots = feed.peek(min((count - 1) * self._shift + self._span, waiting))
@@ -67,7 +69,7 @@ class Window(Transform, op="window"):
         starts = np.arange(count) * min(self._shift, len(slots))
         lengths = np.minimum((len(slots) - 1 - starts) // stride + 1, self.size)
         if stride > 1 or (count > 1 and self._shift != self.size):
-            slots = slots.take(run_indices(0, lengths)[0] * stride + np.repeat(starts, lengths))
+            slots = slots.take(ranges(starts, lengths, stride)[0])
         offsets, failures = offsets_of(lengths), dict[int, DataError]()
         if slots.failures:
             failed = np.searchsorted(offsets, list(slots.failures), "right") - 1
