@@ -63,9 +63,11 @@ class Context:
         self._nesting = 0
         self._max_block_rows = max_block_rows
         self._paces: dict[Any, Pace] = {}
+        self._watchers: tuple[Callable[[Node], None], ...] = ()
 
     def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
         """A node's output from a cursor on. Every block has a cursor and at least one slot."""
+        self._show(node)
         state, skip = cursor or Cursor()
         following = Cursor(state)
         for block in node.run(self, state):
@@ -81,7 +83,16 @@ class Context:
     def read(self, node: Node, indices: Indices) -> Block:
         """The slots of an indexed node at these indices."""
         self.check_cancelled()
+        self._show(node)
         return node.read(self, indices)
+
+    def watched(self, watcher: Callable[[Node], None]) -> Self:
+        """The context that tells `watcher` of each node that it opens or reads, nested or not."""
+        return self._with(_watchers=(*self._watchers, watcher))
+
+    def _show(self, node: Node) -> None:
+        for watcher in self._watchers:
+            watcher(node)
 
     def parallel(
         self, node: Node, work: Callable[[T], Block], tasks: Iterable[T], workers: Workers = "auto"

@@ -14,6 +14,7 @@ from feedline.graph.scope import current_scope
 from feedline_wire import SpecError
 
 MOST_TRIED = 1000
+_KEEPING = ("cache", "snapshot")
 
 
 class Unlearned(ArraySpec):
@@ -35,7 +36,7 @@ class Probe(Context):
     """Any element will do, so it fills no shuffle buffer and leaves no trace."""
 
     def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
-        while isinstance(node, Transform) and (node.only_reorders or node.op == "cache"):
+        while isinstance(node, Transform) and (node.only_reorders or node.op in _KEEPING):
             node = node.input
         return super().open(node, cursor)
 
