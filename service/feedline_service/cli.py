@@ -5,17 +5,16 @@ import logging
 import signal
 import sys
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import typer
-from rich.console import Console
-from rich.pretty import Pretty
 
 from feedline_client import Client
 from feedline_client.tokens import DEFAULT_PORT, find_token
+from feedline_service.commands import snapshots
+from feedline_service.commands.options import Data, Functions, State, Target, Url, setting
+from feedline_service.commands.terminal import printable, say
 from feedline_wire import FeedlineError
 
 if TYPE_CHECKING:
@@ -28,42 +27,27 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(snapshots.app, name="snapshots")
 
-
-def _setting(name: str, text: str) -> Any:
-    """A flag whose variable is read by `Settings`."""
-    return typer.Option(help=f"{text} Or set FEEDLINE_{name}.", show_default=False)
-
-
-Data = Annotated[
-    list[str] | None,
-    _setting("DATA", "A folder or URL prefix to read under; repeatable. Default: this folder."),
-]
-Functions = Annotated[
-    list[str] | None, _setting("FUNCTIONS", "A module whose functions specs may name; repeatable.")
-]
-State = Annotated[Path | None, _setting("STATE", "The folder of the catalog and the token.")]
-Url = Annotated[str, typer.Option(envvar="FEEDLINE_URL", help="The server.")]
-Target = Annotated[str, typer.Argument(help="A spec file, or a registered name or id.")]
 _DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
 @app.command()
 def serve(
-    host: Annotated[str | None, _setting("HOST", "Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, _setting("PORT", "Default: 8470; 0 takes a free one.")] = None,
+    host: Annotated[str | None, setting("HOST", "Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, setting("PORT", "Default: 8470; 0 takes a free one.")] = None,
     data: Data = None,
     state: State = None,
     functions: Functions = None,
     database: Annotated[
-        list[str] | None, _setting("DATABASE", "NAME=URL, for from_sql; repeatable.")
+        list[str] | None, setting("DATABASE", "NAME=URL, for from_sql; repeatable.")
     ] = None,
     memory_budget: Annotated[
-        str | None, _setting("MEMORY_BUDGET", "What all runs may hold, such as 4GiB.")
+        str | None, setting("MEMORY_BUDGET", "What all runs may hold, such as 4GiB.")
     ] = None,
     idle_timeout: Annotated[
         float | None,
-        _setting("IDLE_TIMEOUT", "Seconds until a reader that takes nothing is cut. Default: 600."),
+        setting("IDLE_TIMEOUT", "Seconds until a reader that takes nothing is cut. Default: 600."),
     ] = None,
 ) -> None:
     """Run a server."""
@@ -118,33 +102,45 @@ def explain(
     target: Target, url: Url = _DEFAULT_URL, data: Data = None, functions: Functions = None
 ) -> None:
     """Show a pipeline's plan before and after optimizing, and the rules that fired."""
-    dataset = _local_dataset(target, data, functions)
-    print(Client(url).describe(target)["explain"] if dataset is None else dataset.explain())
+    if _is_spec_file(target):
+        say(_local_dataset(target, _settings(data=data, functions=functions)).explain())
+    else:
+        say(Client(url).describe(target)["explain"])
 
 
 @app.command()
 def peek(
-    target: Target,
+    target: Annotated[
+        str,
+        typer.Argument(help="A file, folder, pattern or URL of data; a spec file; a name or id."),
+    ],
     count: Annotated[int, typer.Option("--count", "-n", envvar="FEEDLINE_COUNT", min=0)] = 3,
+    table: Annotated[str | None, typer.Option(help="The table of an SQLite file.")] = None,
+    spec_only: Annotated[
+        bool, typer.Option("--spec", help="Of data, print the starter spec alone.")
+    ] = False,
+    registered: Annotated[
+        bool, typer.Option("--registered", help="Take it as a name, even if a path has it too.")
+    ] = False,
     url: Url = _DEFAULT_URL,
     data: Data = None,
     functions: Functions = None,
+    state: State = None,
 ) -> None:
-    """Show a pipeline's element spec and first elements."""
+    """Show the element spec and first elements of data or a pipeline; for data, a spec too."""
     from feedline.elements.spec import as_spec
+    from feedline_service.commands import peeking
 
-    dataset = _local_dataset(target, data, functions)
-    if dataset is None:
+    settings = _settings(data=data, functions=functions, state=state)
+    if not registered and (place := peeking.place_of_data(target, settings)):
+        peeking.show_data(place, settings, count, table, spec_only)
+    elif not registered and _is_spec_file(target):
+        dataset = _local_dataset(target, settings)
+        peeking.show_first(dataset.element_spec, dataset, count)
+    else:
         client = Client(url)
         element_spec = as_spec(client.describe(target)["element_spec"])
-        elements: Any = client.stream(target)
-    else:
-        element_spec, elements = dataset.element_spec, dataset
-    console = Console()
-    console.print(Pretty(element_spec))
-    with np.printoptions(threshold=64):
-        for element in islice(elements, count):
-            console.print(Pretty(element, max_string=200))
+        peeking.show_first(element_spec, client.stream(target), count)
 
 
 @app.command()
@@ -170,18 +166,18 @@ def _read_spec(path: Path) -> dict[str, Any]:
     return parse_body(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes(), str(path))
 
 
-def _local_dataset(
-    target: str, data: list[str] | None, functions: list[str] | None
-) -> "fl.Dataset | None":
-    """The pipeline of a spec file, confined as a server would, or None for a name or id."""
+def _is_spec_file(target: str) -> bool:
     path = Path(target)
-    if not (path.is_file() or target == "-" or "/" in target or path.suffix == ".json"):
-        return None
+    return path.is_file() or target == "-" or "/" in target or path.suffix == ".json"
+
+
+def _local_dataset(target: str, settings: "Settings") -> "fl.Dataset":
+    """The pipeline of a spec file, confined as a server would."""
     import feedline as fl
     from feedline.graph.scope import Scope
 
-    spec, settings = _read_spec(path), _settings(data=data, functions=functions)
-    with Scope(settings.data, settings.functions).active():
+    spec = _read_spec(Path(target))
+    with Scope(settings.data, settings.functions, state=settings.state).active():
         return fl.Dataset.from_spec(spec)
 
 
@@ -189,4 +185,4 @@ def main() -> None:
     try:
         app(prog_name="feedline")
     except (FeedlineError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))

@@ -8,26 +8,15 @@ import sys
 import pytest
 
 import feedline as fl
-from feedline_service.cli import main
 from feedline_service.settings import Settings
 from tests.support.servers import COMMAND, ServerProcess
 
 SPEC = {"steps": [{"op": "range", "stop": 9}, {"op": "batch", "batch_size": 2}]}
 
 
-@pytest.fixture
-def feedline(monkeypatch, capsys, tmp_path):
-    """Runs a command beside a spec.json, and gives its output or its error message."""
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def spec_file(tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps(SPEC))
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["feedline", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or capsys.readouterr().out
-
-    return run
 
 
 def test_register_explain_and_peek(feedline, server, monkeypatch):

@@ -1,0 +1,92 @@
+"""Tells a file's format from its first bytes and, among kinds of text, from its name."""
+
+import codecs
+import csv
+import json
+import re
+from contextlib import closing
+from pathlib import PurePath
+
+from feedline.loading import lazy
+from feedline.sources.compression import HEAD_BYTES, decompressed, recognise
+from feedline.sources.image_folder import EXTENSIONS
+from feedline.sources.listing import Listing
+from feedline.sources.records import as_bytes
+from feedline.sources.streams import FileStream
+
+tfrecord = lazy("feedline.sources.kernels.tfrecord")
+
+_SIGNATURES = {
+    "from_parquet": re.compile(rb"PAR1[^\n]*?[\0-\x08\x15]|ARROW1\0|\xff{4}..[\0-\x08]\0", re.S),
+    "from_numpy": re.compile(rb"\x93NUMPY|PK\x03\x04.{26}[^\0]+?\.npy", re.S),
+    "from_sql": re.compile(rb"SQLite format 3\0"),
+    "from_lmdb": re.compile(rb".{16}\xde\xc0\xef\xbe", re.S),
+    "from_webdataset": re.compile(rb".{257}ustar[\0 ]", re.S),
+}
+_TABLES = {".csv": "from_csv", ".tsv": "from_csv", ".jsonl": "from_jsonl", ".ndjson": "from_jsonl"}
+_PACKED = {".gz", ".bz2", ".zst", ".lz4", ".zz"}
+_LINES_LOOKED_AT = 20
+
+
+def suffixes(path: str) -> tuple[str, str]:
+    """The ends of a name that tell the format and the compression, such as ".csv" and ".gz"."""
+    name = PurePath(path)
+    if name.suffix.lower() in _PACKED:
+        return PurePath(name.stem).suffix, name.suffix
+    return name.suffix, ""
+
+
+def is_image(path: str) -> bool:
+    return PurePath(path).suffix.lower()[1:] in EXTENSIONS
+
+
+def readers_of(listing: Listing, index: int) -> list[str]:
+    """The sources that may read a file, the most likely first."""
+    if is_image(listing.paths[index]):
+        return ["from_image_folder"]
+    with closing(FileStream(listing, index)) as stored:
+        head = stored.peek(HEAD_BYTES)
+        # A TFRecord file's first length can look like the signature of a compression.
+        if not _binary_reader(head):
+            head = decompressed(stored, recognise(head)).peek(HEAD_BYTES)
+    if op := _binary_reader(head):
+        return [op]
+    suffix = suffixes(listing.paths[index])[0].lower()
+    if suffix in _TABLES:
+        return [_TABLES[suffix]]
+    if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return []
+    whole = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n") + 1] or head
+    lines = whole.decode("utf-8-sig", "replace").strip().split("\n")[:_LINES_LOOKED_AT]
+    if suffix == ".json":
+        return ["from_jsonl"]
+    if is_object(lines[0]):
+        return ["from_jsonl", "from_text"]
+    return ["from_csv", "from_text"] if _has_columns(lines) else ["from_text"]
+
+
+def _binary_reader(head: bytes) -> str | None:
+    # The kernel takes a moment to load, and no record that it reads has 4 GiB.
+    if head[4:8] == bytes(4) and tfrecord.length_at(as_bytes(head), 0) >= 0:
+        return "from_tfrecord"
+    return next((op for op, signature in _SIGNATURES.items() if signature.match(head)), None)
+
+
+def is_object(line: str | bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _has_columns(lines: list[str]) -> bool:
+    """Whether one delimiter cuts every line into as many cells. In prose, a space follows it."""
+    for delimiter in "\t,;|":
+        try:
+            widths = {len(row) for row in csv.reader(lines, delimiter=delimiter) if row}
+        except csv.Error:
+            return False
+        is_prose = delimiter in ",;" and f"{delimiter} " in lines[0]
+        if len(lines) > 1 and len(widths) == 1 and widths != {1} and not is_prose:
+            return True
+    return False

@@ -1,0 +1,72 @@
+"""What `feedline peek` prints."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from feedline.elements.tree import Tree
+from feedline.graph.scope import Scope
+from feedline.sources.compression import HEAD_BYTES
+from feedline.sources.remote import urls
+from feedline_service.commands.formats import is_object
+from feedline_service.commands.starters import recognise
+from feedline_service.commands.terminal import printable, say, show
+from feedline_service.settings import Settings
+
+_MSGPACK_SPEC = re.compile(rb"[\x81-\x84](\xa4name|\xa5steps|\xa7options|\xa7version)")
+
+
+def place_of_data(target: str, settings: Settings) -> str | None:
+    """The absolute path or URL that the target stands for; None for a spec file, name or id."""
+    if urls.is_url(target):
+        return target
+    for base in (Path.cwd(), *(root for root in settings.data[:1] if isinstance(root, Path))):
+        path = base / Path(target).expanduser()
+        if path.is_dir() or (path.is_file() and not _holds_spec(path)):
+            return str(path)
+        if path.exists():
+            return None
+    is_pattern = any(mark in target for mark in "*?[{")
+    return str(path) if is_pattern else None
+
+
+def _holds_spec(path: Path) -> bool:
+    """Whether a file is meant as a spec, even a faulty one."""
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8).strip()
+    if _MSGPACK_SPEC.match(head):
+        return True
+    first, _, rest = head.partition(b"\n")
+    is_json_lines = bool(rest) and is_object(first)
+    is_spec = b'"steps"' in head or (path.suffix == ".json" and not is_object(first))
+    return head.startswith(b"{") and is_spec and not is_json_lines and path.suffix != ".jsonl"
+
+
+def show_first(element_spec: Tree, elements: Iterable[Any], count: int) -> None:
+    show(element_spec)
+    for element in islice(elements, count):
+        show(element)
+
+
+def show_data(
+    place: str, settings: Settings, count: int, table: str | None, spec_only: bool
+) -> None:
+    """The user named the place, so nothing confines it."""
+    with Scope(state=settings.state).active():
+        starter, dataset = recognise(place, table)
+    if starter.warning:
+        print(printable(starter.warning), file=sys.stderr)
+    if spec_only:
+        print(starter.spec)
+        return
+    size = dataset.cardinality()
+    say(f"{place}: {starter.title}" + f", {size:,} element{'s' * (size != 1)}" * (size >= 0))
+    say("\nElement spec and first elements:")
+    try:
+        show_first(dataset.element_spec, dataset, count)
+    finally:  # after a bad row too: the error may name an argument to add to it
+        say(f"\nStarter spec:\n{starter.spec}")
