@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint demo
+.PHONY: test test-all lint demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest
+
+test-all: test $(VENV)/.heavy $(VENV)/seaweedfs/bin/weed
+	$(BIN)/python -m pytest tests/heavy
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,3 +29,11 @@ $(VENV)/.product: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.product
+
+$(VENV)/.heavy: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable ".[heavy]"
+	touch $@
+
+# The S3 server of the second tier, unless there is one on the PATH.
+$(VENV)/seaweedfs/bin/weed: | $(BIN)/python
+	command -v weed || micromamba create --yes --quiet --prefix $(abspath $(VENV))/seaweedfs -c conda-forge seaweedfs

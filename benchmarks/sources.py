@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import feedline as fl
-from benchmarks.definitions import tables
+from benchmarks.definitions import records, saved, tables
 from benchmarks.definitions.source_case import Case
 from benchmarks.harness.contest import Contest, command_line, one_of, positive
 from benchmarks.harness.job import Batches, Contestant, Job
@@ -17,6 +17,8 @@ from benchmarks.harness.results import Row, Summaries, rate_text, ratio, ratio_t
 
 CASES: dict[str, Case] = {
     **tables.CASES,
+    **records.CASES,
+    **saved.CASES,
 }
 PROGRAMS = {
     "feedline": "benchmarks.sources:feedline_batches",

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import feedline as fl
 from feedline.graph.context import Context
 from feedline.graph.scope import Scope
 from feedline.sources import lines, status
@@ -243,3 +244,13 @@ def test_small_files_share_blocks_and_keep_their_origins(write, tmp_path):
     found = list(blocks(text(tmp_path)))
     assert len(found) < 10
     assert found[-1].origins.describe(found[-1].rows - 1) == f"{tmp_path / '299'}, line 2"
+
+
+def test_sources_that_a_run_builds_pin_nothing(write, tmp_path):
+    for name in "abc":
+        write(f"x\n{name}\n", name)
+    with (scope := Scope(data=(tmp_path,), pins={})).active():
+        rows = fl.Dataset.list_files(".").interleave(lambda path: fl.Dataset.from_csv(path), 2)
+    pinned = dict(scope.pins)
+    assert [row["x"] for row in rows] == ["a", "b", "c"]
+    assert scope.pins == pinned

@@ -2,34 +2,20 @@ import random
 
 import numpy as np
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+from google.protobuf import message
 
 from feedline.graph.node import build
 from feedline_wire import DataError, SpecError
 from tests.support.reading import slots, source
-from tests.support.records import example, example_of, feature, field, varint, write_tfrecord
-
-LISTS = {"bytes": "BYTES", "float32": "FLOAT", "int64": "INT64"}
-
-
-def example_class():
-    """tf.Example by the protobuf library. Entries are a plain list, so keys need not be text."""
-
-    def member(name, number, kind, label="OPTIONAL", extra=""):
-        typed = f"type: TYPE_{kind}" if kind.isupper() else f'type_name: "{kind}"'
-        return f'field {{ name: "{name}" number: {number} label: LABEL_{label} {typed} {extra} }}'
-
-    kinds = [member(d, i + 1, f"Of{d}", extra="oneof_index: 0") for i, d in enumerate(LISTS)]
-    messages = {f"Of{d}": member("value", 1, kind, "REPEATED") for d, kind in LISTS.items()} | {
-        "Feature": "".join(kinds) + 'oneof_decl { name: "kind" }',
-        "Entry": member("key", 1, "BYTES") + member("value", 2, "Feature"),
-        "Features": member("entries", 1, "Entry", "REPEATED"),
-        "Example": member("features", 1, "Features"),
-    }
-    text = "".join(f'message_type {{ name: "{name}" {body} }}' for name, body in messages.items())
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(f'name: "e" {text}', descriptor_pb2.FileDescriptorProto()))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+from tests.support.records import (
+    example,
+    example_class,
+    example_of,
+    feature,
+    field,
+    varint,
+    write_tfrecord,
+)
 
 
 @pytest.fixture

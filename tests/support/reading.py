@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+
 import feedline.sources  # noqa: F401
 from feedline.graph.context import Context
 from feedline.graph.node import build
@@ -40,4 +42,18 @@ def assert_same_however_read(node):
                 assert list(map(repr, slots(node, cursor))) == shown[place + step :]
             place += len(block)
         assert place == len(whole)
+    return whole
+
+
+def assert_same_by_index(node):
+    """Random access gives the slots that a run gives, failures included. Gives those."""
+    whole, ctx = slots(node), Context(Scope())
+    indexed = node.with_indexes(ctx)
+    assert indexed.reads_as_it_runs
+    assert indexed.cardinality == len(whole)
+    assert indexed.can_fail or not any(isinstance(slot, Exception) for slot in whole)
+    everything = np.arange(len(whole))
+    for chosen in (everything, np.random.default_rng(0).choice(everything, len(whole) // 2 + 1)):
+        found = slots_of(ctx.read(indexed, chosen))
+        assert list(map(repr, found)) == [repr(whole[index]) for index in chosen]
     return whole

@@ -3,6 +3,8 @@
 import struct
 from pathlib import Path
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
 
 def _crc_step(state):
     for _ in range(8):
@@ -72,3 +74,39 @@ def example_of(entries):
 def example(**features):
     """A serialized tf.Example, such as `example(label=1, weight=0.5, tokens=[4, 5])`."""
     return example_of((name, feature(values)) for name, values in features.items())
+
+
+def sequence_example(context, **lists):
+    """A serialized tf.SequenceExample. Each step of a list is a value or a list of values."""
+    steps = {
+        name: b"".join(field(1, feature(step)) for step in each) for name, each in lists.items()
+    }
+    entries = (field(1, field(1, name.encode()) + field(2, value)) for name, value in steps.items())
+    return example(**context) + field(2, b"".join(entries))
+
+
+LISTS = {"bytes": "BYTES", "float32": "FLOAT", "int64": "INT64"}
+
+
+def example_class(name="Example"):
+    """tf.Example by the protobuf library. Entries are a plain list, so keys need not be text."""
+
+    def member(name, number, kind, label="OPTIONAL", extra=""):
+        typed = f"type: TYPE_{kind}" if kind.isupper() else f'type_name: "{kind}"'
+        return f'field {{ name: "{name}" number: {number} label: LABEL_{label} {typed} {extra} }}'
+
+    kinds = [member(d, i + 1, f"Of{d}", extra="oneof_index: 0") for i, d in enumerate(LISTS)]
+    messages = {f"Of{d}": member("value", 1, kind, "REPEATED") for d, kind in LISTS.items()} | {
+        "Feature": "".join(kinds) + 'oneof_decl { name: "kind" }',
+        "Entry": member("key", 1, "BYTES") + member("value", 2, "Feature"),
+        "Features": member("entries", 1, "Entry", "REPEATED"),
+        "Example": member("features", 1, "Features"),
+        "Steps": member("steps", 1, "Feature", "REPEATED"),
+        "ListEntry": member("key", 1, "BYTES") + member("value", 2, "Steps"),
+        "Lists": member("entries", 1, "ListEntry", "REPEATED"),
+        "SequenceExample": member("context", 1, "Features") + member("lists", 2, "Lists"),
+    }
+    text = "".join(f'message_type {{ name: "{n}" {body} }}' for n, body in messages.items())
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(text_format.Parse(f'name: "e" {text}', descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))

@@ -40,7 +40,7 @@ class Origins:
     codes: Indices
 
     @staticmethod
-    def of(files: Sequence[str], unit: str, file: int, positions: Indices) -> Origins:
+    def of(files: Sequence[str], unit: str, file: int | Indices, positions: Indices) -> Origins:
         """Rows at these positions of `files[file]`, counted in a `unit` such as "record"."""
         return Origins(files, unit, positions + (file << _POSITION_BITS))
 

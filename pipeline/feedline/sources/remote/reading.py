@@ -38,7 +38,7 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [work(items[0])]
     size = -(-len(items) // _MOST_REQUESTS) or 1
     shares = [map(work, items[at : at + size]) for at in range(0, len(items), size)]
-    futures = [_started(partial(list, share)) for share in shares]
+    futures: list[Future[list[R]]] = [_started(partial(list, share)) for share in shares]
     return [result for future in futures for result in future.result()]
 
 
@@ -88,7 +88,8 @@ class RemoteFile:
             if self._fetcher.concurrent:
                 data = _started(partial(self._confirmed, end, stop))
             else:
-                (data := Future()).set_result(self._confirmed(end, stop))
+                data = Future()
+                data.set_result(self._confirmed(end, stop))
             self._pieces.append(_Piece(end, stop, data))
             end = stop
         return end
