@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline_wire import framing
+from feedline_wire.dtypes import is_numeric, numpy_dtype
 from feedline_wire.errors import FeedlineError, TransportError, error_named
 from feedline_wire.leaves import Ragged, Sparse
 from feedline_wire.memory import BufferPool
@@ -186,9 +187,9 @@ def _element_header(after_index: bytes) -> dict[str, Any]:
 @lru_cache(maxsize=256)
 def _dtype(name: str) -> np.dtype[Any]:
     # Commas and brackets would make NumPy parse the name as a record type.
-    if not name.partition("[")[0].isalnum() or np.dtype(name).kind not in framing.NUMERIC_KINDS:
+    if not name.partition("[")[0].isalnum() or not is_numeric(dtype := numpy_dtype(name)):
         raise ValueError(f"{name!r} is not a numeric dtype")
-    return np.dtype(name).newbyteorder("<") if not np.little_endian else np.dtype(name)
+    return dtype if np.little_endian else dtype.newbyteorder("<")
 
 
 def _value(tree: Any, body: Any, may_share: bool) -> Any:

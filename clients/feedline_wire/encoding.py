@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline_wire import framing
+from feedline_wire.dtypes import is_numeric
 from feedline_wire.errors import DataError, FeedlineError, error_name
 from feedline_wire.leaves import Ragged, Sparse
 from feedline_wire.memory import BufferPool
@@ -142,7 +143,7 @@ class _Layout:
 
 @cache
 def _wire_dtype(dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any]]:
-    if dtype.kind not in framing.NUMERIC_KINDS:
+    if not is_numeric(dtype):
         raise ValueError(f"the wire has no form for the dtype {dtype}")
     return dtype.name, dtype.newbyteorder("<")
 

@@ -4,7 +4,6 @@ import struct
 
 MEDIA_TYPE = "application/vnd.msgpack"
 ALIGNMENT = 64
-NUMERIC_KINDS = "biufcmM"
 
 HEADER_TAG, HEADER_LEAD = b"\x92\xc6", struct.Struct(">2sI")
 BODY_TAG, BODY_LEAD = b"\xc6", struct.Struct(">1sI")

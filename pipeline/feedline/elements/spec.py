@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.elements.tree import Tree, map_tree, same_structure
 from feedline_wire import SpecError
+from feedline_wire.dtypes import is_numeric, numpy_dtype
 
 Shape: TypeAlias = tuple[int | None, ...] | None
 """None stands for an unknown dimension, or for the whole shape if even the rank is unknown."""
@@ -20,12 +21,12 @@ BYTES: np.dtype[Any] = np.dtype(bytes)
 def as_dtype(value: Any) -> np.dtype[Any]:
     """A dtype that elements can have. `str` and `bytes` stand for strings of any length."""
     try:
-        dtype: np.dtype[Any] = np.dtype(value)
+        dtype = numpy_dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = np.dtype(object)
     if dtype.kind in "UTS":
         return BYTES if dtype.kind == "S" else TEXT
-    if value is None or dtype.kind not in "biufcmM":
+    if value is None or not is_numeric(dtype):
         raise SpecError(
             f"{value!r} is not a dtype; use one such as float32, int64, bool, str or bytes"
         )
