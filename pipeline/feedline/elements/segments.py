@@ -29,6 +29,12 @@ def run_indices(starts: Indices | int, lengths: Indices) -> tuple[Indices, Indic
     return indices, offsets
 
 
+def stable_order(numbers: Indices) -> Indices:
+    """A stable argsort of numbers that are not negative. Small ones are sorted by radix."""
+    is_small = numbers.max(initial=0) < 1 << 16
+    return np.argsort(numbers.astype(np.uint16) if is_small else numbers, kind="stable")
+
+
 def runs_as_binary(values: NDArray[Any], offsets: Indices) -> Any:
     """An Arrow binary array over the same memory, in which each run is one item."""
     data = np.ascontiguousarray(values).view(np.uint8)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.block import Block, concat_blocks
-from feedline.elements.segments import Indices, offsets_of, run_indices
+from feedline.elements.segments import Indices, offsets_of, run_indices, stable_order
 from feedline.elements.tree import Tree, map_tree
 from feedline.graph.arguments import INT64_MAX, derived, flag, function, integer, integers
 from feedline.graph.context import Context
@@ -141,10 +141,7 @@ class _Buckets:
 
     def finished(self, end: int | None) -> tuple[Block, Indices]:
         """The batches that are due before the position `end`, or all, and when each was."""
-        order = np.argsort(
-            self._numbers.astype(np.min_scalar_type(len(self._node.bucket_batch_sizes))),
-            kind="stable",
-        )
+        order = stable_order(self._numbers)
         edges = offsets_of(
             np.bincount(self._numbers, minlength=len(self._node.bucket_batch_sizes))
         ).tolist()

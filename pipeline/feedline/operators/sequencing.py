@@ -9,7 +9,7 @@ import numpy as np
 from feedline import keys
 from feedline.elements.block import Block, concat_blocks
 from feedline.elements.columns import Dense
-from feedline.elements.segments import Indices
+from feedline.elements.segments import Indices, stable_order
 from feedline.elements.spec import ArraySpec, common_spec
 from feedline.elements.tree import Tree, map_tree, rebuild
 from feedline.graph.arguments import INT64_MAX, integer
@@ -38,8 +38,7 @@ class Arranging(Node):
 
 def read_by_group(groups: Indices, read: Callable[[int, Indices], Block]) -> Block:
     """Reads each group's share at once, given where it stands, and restores the order."""
-    narrow = groups.astype(np.uint16) if groups.max() < 1 << 16 else groups  # sorted by radix
-    order = np.argsort(narrow, kind="stable")
+    order = stable_order(groups)
     shares = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     blocks = [read(int(groups[share[0]]), share) for share in shares]
     if len(blocks) == 1:

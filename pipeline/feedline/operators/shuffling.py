@@ -14,7 +14,8 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, derived, flag, integer
 from feedline.graph.context import Context, Holding, cursor_of
 from feedline.graph.node import INFINITE, Node, Transform
-from feedline.operators.shelf import Shelf, grown
+from feedline.operators.shelf import Shelf
+from feedline.operators.stores import Places
 from feedline_wire import SpecError
 
 
@@ -87,7 +88,7 @@ class Shuffle(Transform, op="shuffle"):
         a position, and how many elements have left. All that is older has been replaced by then.
         """
         cursor, position, sent = state or (Cursor(), 0, 0)
-        key, shelf = self._key(ctx), Shelf(self.spec, size)
+        key, shelf = self._key(ctx), Shelf(self.spec)
         history = _History(size)
         with ctx.hold(self) as holding:
             for block in ctx.open(self.input, cursor):
@@ -100,7 +101,7 @@ class Shuffle(Transform, op="shuffle"):
                         else keys.below(keys.bits(key, positions), size)
                     )
                     if position < size + sent:
-                        shelf.put(slots, piece, distinct=position < size)
+                        shelf.put(slots, piece)
                     else:
                         yield shelf.exchange(slots, piece).at((*history.oldest(position), sent))
                         sent += len(piece)
@@ -161,7 +162,7 @@ class _History:
     def __init__(self, size: int) -> None:
         self._size = size
         self._marks: deque[tuple[Cursor, int]] = deque()
-        self._arrivals = np.empty(0, np.int64)
+        self._arrivals = Places()
         self._next_look = 0
 
     def note(self, cursor: Cursor, position: int) -> None:
@@ -170,13 +171,12 @@ class _History:
             self._marks.append((cursor, position))
 
     def place(self, slots: Indices, positions: Indices) -> None:
-        self._arrivals = grown(self._arrivals, slots, self._size)
-        self._arrivals[slots] = positions
+        self._arrivals.put(slots, positions)
 
     def oldest(self, position: int) -> tuple[Cursor, int]:
         if position >= max(self._next_look, self._size):
             self._next_look = position + self._size // 2
-            first = self._arrivals.min()
+            first = self._arrivals.array[: self._size].min()
             while len(self._marks) > 1 and self._marks[1][1] <= first:
                 self._marks.popleft()
         return self._marks[0]

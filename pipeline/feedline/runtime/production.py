@@ -8,6 +8,7 @@ from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.graph.scope import Scope
 from feedline.operators.passing import Prefetch
+from feedline.runtime.allocator import keep_freed_memory
 from feedline.runtime.evening import Rounds, evened
 from feedline.runtime.place import Place, Placed
 from feedline.runtime.stage import Counters
@@ -38,6 +39,7 @@ class Production:
 
     def stream(self, spawn: Callable[[Callable[[], None]], None]) -> Iterator[Placed]:
         """`spawn` starts the threads that its stages want."""
+        keep_freed_memory()
         self._ctx.spawn = spawn
         position = self._place.cursor_position
         for block in self._ctx.open(evened(self._root, self._rounds), self._place.cursor):
