@@ -136,7 +136,12 @@ def test_parts_are_disjoint_and_complete_in_every_epoch(source):
 
 
 @pytest.mark.parametrize(
-    "between", [lambda ds: ds, lambda ds: ds.map(lambda x: x + 1).batch(2), lambda ds: ds.take(8)]
+    "between",
+    [
+        lambda ds: ds,
+        lambda ds: ds.map(lambda x: x + 1).batch(2),
+        lambda ds: Dataset.zip([ds, ds]),
+    ],
 )
 def test_skipping_after_a_shuffle_is_refused_unless_it_is_meant(between):
     with pytest.raises(fl.SpecError, match=r"\(skip\): step 2 \(shuffle\).*split"):

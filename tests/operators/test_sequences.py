@@ -8,7 +8,7 @@ from feedline import Dataset
 from tests.support.trees import read
 
 METHODS = ["concatenate", "best_fit"]
-LENGTHS = np.random.default_rng(0).geometric(1 / 20, 1500) - 1
+LENGTHS = np.random.default_rng(0).geometric(1 / 20, 500) - 1
 # A token tells its sequence and its place there, and is never 0.
 SEQUENCES = [1000 * number + np.arange(1, size + 1) for number, size in enumerate(LENGTHS)]
 

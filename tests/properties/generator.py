@@ -1,17 +1,15 @@
 """Grows random, valid pipelines. `Generator` has a method for every op."""
 
 import functools
-import gzip
 import random
-from pathlib import Path
 
 import numpy as np
 
 import feedline as fl
+from tests.properties.files import TYPES
 from tests.properties.leaves import across, leaves
 from tests.properties.recipes import MOST_READ, Recipe, Text
-from tests.properties.reference import EXAMPLES, FAILED, FILES, Unusable
-from tests.support.records import example, tfrecord_bytes
+from tests.properties.reference import FAILED, Unusable
 
 WORDS = ["", "a", "bb", "héllo ☃", "a\0", "null"]
 _MOST_STEPS = 14
@@ -24,37 +22,6 @@ class Unsuited(Exception):
 def require(condition):
     if not condition:
         raise Unsuited
-
-
-def write_files(folder):
-    """Small files of each format, some empty or damaged. Gives their paths by op."""
-    paths = {"from_text": [], "from_csv": [], "from_tfrecord": []}
-
-    def write(op, name, data, slots):
-        path = Path(folder, name)
-        path.write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-        paths[op].append(str(path))
-        FILES[str(path)] = slots
-
-    for file, size in enumerate([5, 0, 1, 9, 4]):
-        numbers, ending = range(10 * file, 10 * file + size), ".gz" * (file == 3)
-        lines = [WORDS[n % 4] + "x" * (n % 3) for n in numbers]
-        write("from_text", f"{file}.txt{ending}", "".join(f"{s}\n" for s in lines).encode(), lines)
-
-        rows = [{"n": np.int64(n), "x": np.float64(n / 4), "s": f"w{n % 3}"} for n in numbers]
-        cells = ["{n},{x},{s}\n".format(**row) for row in rows]
-        if file == 4:
-            rows[1], cells[1] = FAILED, "seven,1.5,w\n"
-        write("from_csv", f"{file}.csv{ending}", "".join(["n,x,s\n", *cells]).encode(), rows)
-
-        records = [example(n=n, v=list(range(n % 4)), s=b"r%d" % n) for n in numbers]
-        for n, record in zip(numbers, records, strict=True):
-            EXAMPLES[record] = {"n": np.int64(n), "v": np.arange(n % 4), "s": b"r%d" % n}
-        data = tfrecord_bytes(records)
-        if file == 4:
-            data, records[-1] = data[:-6], FAILED
-        write("from_tfrecord", f"{file}.tfrecord{ending}", data, records)
-    return paths
 
 
 def _yield_each(elements, then_fail):
@@ -82,9 +49,11 @@ def _holds_datasets(spec):
 
 class Generator:
     SOURCES = (
-        *("range", "range", "from_list", "from_list", "from_list", "from_tensors", "random"),
-        *("from_tensor_slices", "from_generator", "list_files", "from_text", "from_csv"),
-        "from_tfrecord",
+        *("range", "from_list", "from_list") * 4,
+        *("from_tensors", "from_tensor_slices", "random", "from_generator", "list_files"),
+        *("from_text", "from_csv", "from_jsonl", "from_tfrecord", "from_tfrecord", "from_parquet"),
+        *("from_numpy", "from_fixed_length", "from_webdataset", "from_lmdb", "from_image_folder"),
+        *("from_sql", "load"),
     )
     STEPS = (
         *("map", "map", "map", "map", "filter", "filter", "take_while", "restructure"),
@@ -94,14 +63,16 @@ class Generator:
         *("materialize", "ignore_errors", "assert_cardinality", "batch", "batch", "padded_batch"),
         *("ragged_batch", "dense_to_sparse_batch", "unbatch", "unbatch", "rebatch", "pack"),
         *("sliding_window_batch", "bucket_by_sequence_length", "scan", "group_by_reducer"),
-        *("window", "flat_map", "interleave", "group_by_window"),
+        *("window", "flat_map", "interleave", "group_by_window", "snapshot"),
+        "parse_sequence_example",
     )
 
     def __init__(self, seed, files):
         self.rng, self.files = random.Random(seed), files
+        self.first_op = self.SOURCES[seed % len(self.SOURCES)]
 
     def pipeline(self):
-        recipe = self.grown(self.start(), self.rng.randint(1, 7))
+        recipe = self.grown(getattr(self, self.first_op)(), self.rng.randint(1, 7))
         if recipe.outcome().fails and self.flip(0.7):  # the numbers show where each failure was
             recipe = self.grown(recipe.then("enumerate"), 1, ["ignore_errors"])
         return recipe
@@ -259,11 +230,39 @@ class Generator:
         return self.read("from_text")
 
     def from_csv(self):
-        return self.read("from_csv", types={"n": "int64", "x": "float64", "s": "str"})
+        return self.read("from_csv", types=TYPES)
+
+    def from_jsonl(self):
+        return self.read("from_jsonl", columns=list(TYPES), types=TYPES)
 
     def from_tfrecord(self):
-        records = self.read("from_tfrecord")
-        return self.parse_example(records) if self.flip() else records
+        parse = self.pick(self.parse_example, self.parse_sequence_example, lambda records: records)
+        return parse(self.read("from_tfrecord"))
+
+    def from_parquet(self):
+        return self.read("from_parquet")
+
+    def from_numpy(self):
+        return self.read("from_numpy")
+
+    def from_fixed_length(self):
+        return self.read("from_fixed_length", record_bytes=3)
+
+    def from_webdataset(self):
+        return self.read("from_webdataset", extensions=["cls", "txt"])
+
+    def from_lmdb(self):
+        return Recipe.source("from_lmdb", files=self.listed("from_lmdb")["files"])
+
+    def from_image_folder(self):
+        return Recipe.source("from_image_folder", files=self.pick(*self.files["from_image_folder"]))
+
+    def from_sql(self):
+        database = self.pick(*self.files["from_sql"])
+        return Recipe.source("from_sql", database=database, query="SELECT * FROM rows ORDER BY n")
+
+    def load(self):
+        return Recipe.source("load", folder=self.pick(*self.files["load"]))
 
     def zip(self, recipe):
         inputs = [recipe, self.relative(recipe) if self.flip(0.3) else self.grown(self.start(), 1)]
@@ -331,6 +330,14 @@ class Generator:
             "parse_example", features=features | {"v": {"dtype": "int64", "shape": [None]}}
         )
 
+    def parse_sequence_example(self, recipe):
+        require(recipe.spec == fl.ArraySpec(bytes))
+        return recipe.then(
+            "parse_sequence_example",
+            context_features={"n": {"dtype": "int64"}},
+            sequence_features={"q": {"dtype": "int64"}},
+        )
+
     def restructure(self, recipe):
         def changed(spec):
             if not isinstance(spec, fl.ArraySpec):
@@ -386,6 +393,10 @@ class Generator:
 
     def cache(self, recipe):
         return recipe.then("cache")
+
+    def snapshot(self, recipe):
+        require(not _holds_datasets(recipe.spec))
+        return self.finite(recipe).then("snapshot")
 
     def materialize(self, recipe):
         require(not self.finite(recipe).outcome().fails)

@@ -153,7 +153,16 @@ class Plain:
         for path in permuted(now.key(seed), files) if shuffle_files else files:
             yield from FILES[path]
 
-    from_csv = from_tfrecord = from_text
+    from_csv = from_jsonl = from_tfrecord = from_parquet = from_numpy = from_text
+    from_fixed_length = from_webdataset = from_lmdb = from_image_folder = from_text
+
+    @source
+    def from_sql(now, database, query):
+        return FILES[database]
+
+    @source
+    def load(now, folder):
+        return FILES[folder]
 
     @source
     def zip(now, datasets):
@@ -220,12 +229,10 @@ class Plain:
             yield FAILED if verdict is FAILED else slot
 
     def parse_example(self, features):
-        def parse(record):
-            if record not in EXAMPLES:
-                raise Misfit
-            return {key: EXAMPLES[record][key] for key in features}
+        return self.map(functools.partial(parsed, features))
 
-        return self.map(parse)
+    def parse_sequence_example(self, context_features, sequence_features):
+        return self.map(lambda r: (parsed(context_features, r), parsed(sequence_features, r)))
 
     def restructure(self, element_spec):
         def checked(spec, value):
@@ -324,6 +331,8 @@ class Plain:
     @step
     def cache(self, now):
         return self.slots(now.first())
+
+    snapshot = cache
 
     @step
     def materialize(self, now, seed):
@@ -567,6 +576,12 @@ class Plain:
                 yield from reduced(key)
         for key in sorted(groups):
             yield from reduced(key)
+
+
+def parsed(features, record):
+    if record not in EXAMPLES:
+        raise Misfit
+    return {key: EXAMPLES[record][key] for key in features}
 
 
 def stacked(rows):

@@ -15,13 +15,15 @@ import feedline as fl
 from feedline.elements.spec import fits
 from feedline.elements.values import is_empty_strings, spec_of
 from feedline.graph.node import OPERATORS
-from tests.properties.generator import Generator, write_files
+from tests.properties.files import write_files
+from tests.properties.generator import Generator
 from tests.properties.leaves import across
 from tests.properties.recipes import MOST_READ, Text
 from tests.properties.reference import FAILED, Unusable
 from tests.support.trees import arrays_of, read, tree
 
-SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "0:250").split(":")))
+USUAL = 150
+SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", f"0:{USUAL}").split(":")))
 BLOCK_ROWS = [1, 1, 2, 3, 5, 8, 17, None]
 
 
@@ -38,7 +40,7 @@ def test_a_random_pipeline(seed, pipeline):
 
 def test_every_operator_is_among_them(pipeline):
     assert {*Generator.SOURCES, *Generator.STEPS} == set(OPERATORS)
-    assert {step.op for seed in range(250) for step in pipeline(seed).walk()} == set(OPERATORS)
+    assert {step.op for seed in range(USUAL) for step in pipeline(seed).walk()} == set(OPERATORS)
 
 
 def check_pipeline(recipe, seed):

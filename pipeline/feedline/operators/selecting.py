@@ -74,21 +74,18 @@ class Skip(Selecting, op="skip"):
     count: int = integer()
 
     def prepare(self) -> Tree:
-        step = self.input
-        while (
-            self.count
-            and isinstance(step, Transform)
-            and not step.fixes_input
-            and step.op != "repeat"
-        ):
+        pending, seen = [self.input] if self.count else [], set()
+        while pending:
+            step = pending.pop()
             if isinstance(step, Shuffle) and step.reshuffle_each_iteration is None:
                 raise SpecError(
                     f"{step.label} gives another order in each epoch, so the skipped elements "
-                    "would "
-                    "differ and validation data would leak into training; use split(), "
+                    "would differ and validation data would leak into training; use split(), "
                     "or give that shuffle reshuffle_each_iteration"
                 )
-            step = step.input
+            if step not in seen and not step.fixes_input and step.op != "repeat":
+                seen.add(step)
+                pending += step.inputs
         return self.input.spec
 
     @property
