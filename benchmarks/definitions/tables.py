@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +38,7 @@ def parts(scale: float, texts: int = 4, marks: str = "") -> Iterator[pa.Table]:
 
 
 def write_with(
-    writer: Callable[..., pa.ipc.RecordBatchFileWriter], name: str, **content: object
+    writer: Callable[..., Any], name: str, **content: object
 ) -> Callable[[Path, float], None]:
     def write(folder: Path, scale: float) -> None:
         with writer(str(folder / name), next(parts(1, **content)).schema) as file:
@@ -64,8 +65,16 @@ def write_jsonl(folder: Path, scale: float) -> None:
             file.writelines(f"{json.dumps(row)}\n" for row in part.to_pylist())
 
 
+def columnar_case(writer: Callable[..., Any], bare: Any, **content: object) -> Case:
+    return Case(write_with(writer, "table", **content), fl.Dataset.from_parquet, bare)
+
+
+def bare_parquet(folder: Path) -> Iterator[int]:
+    return map(len, pa.parquet.ParquetFile(folder / "table").iter_batches())
+
+
 def bare_arrow(folder: Path) -> Iterator[int]:
-    with pa.OSFile(str(folder / "table.arrow")) as file:
+    with pa.OSFile(str(folder / "table")) as file:
         yield from map(len, pa.ipc.open_stream(file))
 
 
@@ -95,22 +104,16 @@ CASES = {
     "csv-quoted": csv_case("needed", marks=',"\n'),
     "jsonl": Case(
         write_jsonl,
-        lambda folder: fl.Dataset.from_jsonl(folder),
+        fl.Dataset.from_jsonl,
         lambda folder: [len(pa.json.read_json(folder / "table.jsonl"))],
     ),
-    "parquet": Case(
-        write_with(pa.parquet.ParquetWriter, "table.parquet"),
-        lambda folder: fl.Dataset.from_parquet(folder),
-        lambda folder: map(len, pa.parquet.ParquetFile(folder / "table.parquet").iter_batches()),
-    ),
-    "arrow": Case(
-        write_with(pa.ipc.new_stream, "table.arrow"),
-        lambda folder: fl.Dataset.from_parquet(folder),
-        bare_arrow,
-    ),
+    "parquet-numbers": columnar_case(pa.parquet.ParquetWriter, bare_parquet, texts=0),
+    "parquet-text": columnar_case(pa.parquet.ParquetWriter, bare_parquet),
+    "arrow-numbers": columnar_case(pa.ipc.new_stream, bare_arrow, texts=0),
+    "arrow-text": columnar_case(pa.ipc.new_stream, bare_arrow),
     "numpy": Case(
         write_numpy,
-        lambda folder: fl.Dataset.from_numpy(folder),
+        fl.Dataset.from_numpy,
         lambda folder: [len(np.load(folder / "images.npy"))],
         batch_size=256,
     ),

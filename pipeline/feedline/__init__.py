@@ -2,9 +2,10 @@
 
 from feedline.api.dataset import Dataset
 from feedline.api.iterator import DatasetIterator
+from feedline.api.recipes import make_csv_dataset
 from feedline.elements.spec import ArraySpec, DatasetSpec, RaggedSpec, SparseSpec
 from feedline.graph.node import INFINITE, UNKNOWN
-from feedline.primitives import random
+from feedline.primitives import image, random
 from feedline.python.declaration import function
 from feedline_wire import (
     AccessError,
@@ -35,5 +36,7 @@ __all__ = [
     "SparseSpec",
     "SpecError",
     "function",
+    "image",
+    "make_csv_dataset",
     "random",
 ]

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
@@ -20,6 +20,7 @@ def serve(
     functions: str | Sequence[str] | None = None,
     *,
     state: Folder | None = None,
+    database: Mapping[str, str] | None = None,
     host: str = "127.0.0.1",
     port: int = 0,
     token: str | None = None,
@@ -40,6 +41,7 @@ def serve(
             data=data,
             functions=functions,
             state=state or stack.enter_context(tempfile.TemporaryDirectory(prefix="feedline-")),
+            database=database,
             host=host,
             port=port,
             token=token,

@@ -6,9 +6,10 @@ import random
 import numpy as np
 import pytest
 
+import feedline as fl
 from feedline.sources import FromCsv
-from feedline.sources.csv import schema
 from feedline.sources.csv import source as csv_source
+from feedline.sources.tables import sampling
 from feedline_wire import DataError, SpecError
 from tests.support.reading import assert_same_however_read, slots, source
 
@@ -37,6 +38,7 @@ def column(node, name="a"):
         ([str(2**60), ""], "float64", [2.0**60, NAN]),
         ([str(2**63 - 1), str(-(2**63))], "int64", [2**63 - 1, -(2**63)]),
         (["True", "false"], "bool", [True, False]),
+        (["True", "", "false"], "float64", [1.0, NAN, 0.0]),
         (["", ""], "float64", [NAN, NAN]),
         (["7", "007"], "str", None),
         (["7", "0x1F"], "str", None),
@@ -187,8 +189,8 @@ def test_random_bytes_read_the_same_wherever_they_are_cut(write, monkeypatch):
 
 
 def test_a_large_table_is_sampled_throughout_and_a_misfit_fails_at_its_line(write, monkeypatch):
-    monkeypatch.setattr(schema, "WHOLE_UP_TO", 1000)
-    monkeypatch.setattr(schema, "_SAMPLED_BYTES", 4000)
+    monkeypatch.setattr(sampling, "WHOLE_UP_TO", 1000)
+    monkeypatch.setattr(sampling, "SAMPLED_BYTES", 4000)
     rows = ["1,1"] * 9000 + ["1,1.5"] * 1000
     rows[300:303] = ["007,1", "1.5,1", f"1,{2**53 + 1}"]
     node = table(write("a,b\n" + "\n".join(rows)))
@@ -210,14 +212,61 @@ def test_the_shortcut_for_plain_numbers_agrees_with_arrow(write, monkeypatch, ty
         return rng.choice(odd) if rng.random() < 0.1 else plain
 
     clean = write("a,x,b\n1,,1.5\n", "clean")
-    inferred = table(clean, columns=["a", "b"], types=types).inferred
+    inferred = table(clean, columns=["a", "b"], types=types).surveyed()
     rows = [f"{cell(0)},x,{cell(1)}{rng.choice(['', chr(13)])}\n" for _ in range(400)]
     path = write("a,x,b\n" + "".join(rows))
-    monkeypatch.setattr(schema.Survey, "dtypes", lambda _: inferred[1])
+    monkeypatch.setattr(FromCsv, "survey", lambda _: inferred)
     by_arrow = slots(table(path, columns=["a", "b"], types=types))
     monkeypatch.setattr(csv_source, "_KERNEL_FROM", 0)
     found = slots(table(path, columns=["a", "b"], types=types), max_block_rows=1)
     assert list(map(repr, found)) == list(map(repr, by_arrow))
+
+
+def test_the_shortcut_agrees_with_arrow_on_text_and_quotes(write, monkeypatch):
+    rng = random.Random(3)
+
+    def cell():
+        text = "".join(rng.choices('a,"\n\r 1', [30, 2, 2, 1, 1, 1, 3], k=rng.randrange(90)))
+        odd = rng.choice([text, f'"{text}"', '"a" ', '""', '"7"', ""])
+        return odd if rng.random() < 0.1 else '"' + text.replace('"', '""') + '"'
+
+    rows = [f"{cell()},{rng.choice(['1', chr(34) + '2' + chr(34)])},{cell()}\n" for _ in range(600)]
+    path, types = write("a,b,c\n" + "".join(rows)), {"a": "str", "b": "int8", "c": "bytes"}
+    by_arrow = slots(table(path, columns=list(types), types=types))
+    monkeypatch.setattr(csv_source, "_KERNEL_FROM", 0)
+    found = slots(table(path, columns=list(types), types=types), max_block_rows=2)
+    assert list(map(repr, found)) == list(map(repr, by_arrow))
+    assert sum(isinstance(slot, dict) for slot in found) > 400
+
+
+def test_dates(write):
+    path = write("k,a,b\n1,2024-02-29,29/02/2024\n2,NA,\n3,2024-03-01T01:00+02:00,30/02/2024\n")
+    days = table(path, types={"a": "datetime64[s]"})
+    assert [str(row["a"]) for row in slots(days)] == [
+        "2024-02-29T00:00:00",
+        "NaT",
+        "2024-02-29T23:00:00",
+    ]
+    assert "`date_format`" in str(slots(table(path, types={"b": "datetime64[D]"}))[0])
+    day, gap, error = slots(table(path, types={"b": "datetime64[D]"}, date_format="%d/%m/%Y"))
+    assert (str(day["b"]), str(gap["b"])) == ("2024-02-29", "NaT")
+    assert "line 4: the column 'b' has '30/02/2024'" in str(error)
+
+
+def test_one_call_gives_shuffled_features_and_labels(write):
+    path = write('x,"it\'s",y\n' + "".join(f"{n},w{n},{n % 2}\n" for n in range(50)))
+    dataset = fl.Dataset.from_spec(fl.make_csv_dataset(path, 16, "y").to_spec())
+    first, second = ([*dataset] for _ in range(2))
+    assert [len(label) for _, label in first] == [16, 16, 16, 2]
+    for features, label in first:
+        assert list(features) == ["x", "it's"]
+        assert label.tolist() == (features["x"] % 2).tolist()
+    orders = [[x for features, _ in epoch for x in features["x"]] for epoch in (first, second)]
+    assert orders[0] != orders[1] != sorted(orders[0]) == sorted(orders[1]) == list(range(50))
+    twice = fl.make_csv_dataset(path, 100, shuffle=False, num_epochs=2, columns=["x"])
+    assert next(iter(twice))["x"].tolist() == list(range(50)) * 2
+    with pytest.raises(SpecError, match="no column 'z'"):
+        fl.make_csv_dataset(path, 16, "z")
 
 
 def test_the_spec_is_known_without_files_when_names_and_types_are_given():

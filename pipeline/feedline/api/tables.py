@@ -1,5 +1,6 @@
 """The `Dataset` methods that read tables."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ class TableMethods(DatasetBase):
         quote: str = '"',
         decimal: str = ".",
         thousands: str | None = None,
+        date_format: str | None = None,
         encoding: str = "utf-8",
         compression: str = "auto",
         shuffle_files: bool = False,
@@ -53,10 +55,121 @@ class TableMethods(DatasetBase):
             quote=quote,
             decimal=decimal,
             thousands=thousands,
+            date_format=date_format,
             encoding=encoding,
             compression=compression,
             shuffle_files=shuffle_files,
             seed=seed,
             num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_jsonl(
+        cls,
+        files: Files,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        encoding: str = "utf-8",
+        compression: str = "auto",
+        shuffle_files: bool = False,
+        seed: int | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """The objects in JSON Lines files, as dicts. A missing key or a null is a gap.
+
+        An array of objects becomes a dict of arrays.
+        """
+        return cls._source(
+            "from_jsonl",
+            files=files,
+            columns=columns,
+            types=types,
+            defaults=defaults,
+            encoding=encoding,
+            compression=compression,
+            shuffle_files=shuffle_files,
+            seed=seed,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_parquet(
+        cls,
+        files: Files,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        shuffle_files: bool = False,
+        seed: int | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """The rows of Parquet or Arrow files, as dicts, with random access.
+
+        Folders such as `year=2024` below `files` add columns.
+        """
+        return cls._source(
+            "from_parquet",
+            files=files,
+            columns=columns,
+            types=types,
+            defaults=defaults,
+            shuffle_files=shuffle_files,
+            seed=seed,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_numpy(
+        cls,
+        files: Files,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        shuffle_files: bool = False,
+        seed: int | None = None,
+        num_parallel_reads: Workers = "auto",
+        name: str | None = None,
+    ) -> Self:
+        """The rows of .npy files as arrays, or of .npz files as dicts, with random access."""
+        return cls._source(
+            "from_numpy",
+            files=files,
+            columns=columns,
+            types=types,
+            defaults=defaults,
+            shuffle_files=shuffle_files,
+            seed=seed,
+            num_parallel_reads=num_parallel_reads,
+            name=name,
+        )
+
+    @classmethod
+    def from_sql(
+        cls,
+        database: str | os.PathLike[str],
+        query: str,
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """The rows of a SELECT, as dicts, in an order that is the same each time.
+
+        `database` is an SQLite file, or a name set with `--database NAME=URL` on a server and
+        with FEEDLINE_DATABASE in process.
+        """
+        return cls._source(
+            "from_sql",
+            database=database,
+            query=query,
+            columns=columns,
+            types=types,
+            defaults=defaults,
             name=name,
         )

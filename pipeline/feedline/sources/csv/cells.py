@@ -6,9 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.elements.columns import Column, Dense, Strings
+from feedline.elements.columns import Column, Dense
+from feedline.loading import lazy
 from feedline.sources import lines
 from feedline.sources.records import buffers_of
+from feedline.sources.tables.arrow import text_column
+from feedline.sources.tables.targets import EXACT, Target, narrowed, rounded
+from feedline.sources.tables.times import parse_times
+
+pa, pc = lazy("pyarrow"), lazy("pyarrow.compute")
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 
@@ -26,7 +32,6 @@ HUGE = 512  # an integer beyond int64
 UNREADABLE = 1024
 GAP, NUMBER = EMPTY | MARKER, INTEGER | REAL | HUGE
 
-_EXACT = 2**53
 _SPACE = r"\p{Zs}"
 _DIGITS = (
     r"[0-9]+([.,?][0-9]+)?(e[+-]?[0-9]+)?"
@@ -44,11 +49,12 @@ _PATTERNS = {
 
 
 class Style(NamedTuple):
-    """How the files write numbers and gaps."""
+    """How the files write numbers, dates and gaps."""
 
     missing: tuple[str, ...] | None
     decimal: str
     thousands: str
+    date_format: str | None
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -59,16 +65,6 @@ class Style(NamedTuple):
         """Whether a cell of digits, a sign and a point always means that number."""
         numeric = any(re.fullmatch(r"-?[0-9.]+", marker) for marker in self.missing or ())
         return self.decimal == "." and not self.thousands and not numeric
-
-
-class Target(NamedTuple):
-    """A column as the user gets it."""
-
-    name: str
-    dtype: np.dtype[Any]
-    declared: bool
-    """Whether the user chose the dtype, and so accepts its rounding."""
-    default: Any
 
 
 class Cells(NamedTuple):
@@ -86,9 +82,6 @@ def read_cells(binary: Any, style: Style, expect: int = INTEGER | REAL) -> Cells
 
 def _read_quickly(binary: Any, style: Style, expect: int) -> Cells | None:
     """By Arrow's cast, which takes more than it should: 007, 0x1F, 1e999."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     data, offsets = buffers_of(binary)
     if not len(data) or style.decimal != "." or style.thousands:
         return None
@@ -114,25 +107,17 @@ def _read_quickly(binary: Any, style: Style, expect: int) -> Cells | None:
             continue
         reals = values.astype(np.float64)
         traits = np.full(len(values), trait, np.int16)
-        if not np.abs(reals).max(initial=0) < _EXACT:
+        if not np.abs(reals).max(initial=0) < EXACT:
             if trait == REAL:
                 return None
-            traits[_rounded(values, reals)] |= INEXACT
+            traits[rounded(values)] |= INEXACT
         if gaps.any():
             traits[gaps], reals[gaps] = np.where(sizes[gaps], MARKER, EMPTY), np.nan
         return Cells(traits, values if trait == INTEGER else np.zeros(len(reals), np.int64), reals)
     return None
 
 
-def _rounded(integers: NDArray[np.int64], reals: NDArray[np.float64]) -> NDArray[np.bool_]:
-    rounded: NDArray[np.bool_] = np.minimum(reals, 2.0**63 - 1024).astype(np.int64) != integers
-    return rounded | (reals >= 2.0**63)
-
-
 def _read_carefully(binary: Any, style: Style) -> Cells:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     def matching(strings: Any, pattern: str) -> NDArray[np.bool_]:
         found = pc.match_substring_regex(strings, f"^(?:{pattern})$", ignore_case=True)
         return np.asarray(found.to_numpy(zero_copy_only=False))
@@ -156,7 +141,7 @@ def _read_carefully(binary: Any, style: Style) -> Cells:
     numbers = pc.utf8_ltrim(strings.take(places), "+")
     reals[places] = numbers.cast(pa.float64()).to_numpy()
     whole = traits[places] == INTEGER
-    small = whole & (np.abs(reals[places]) < _EXACT)
+    small = whole & (np.abs(reals[places]) < EXACT)
     integers[places[small]] = reals[places[small]]
     overflowed = np.isinf(reals[places]) & ~matching(numbers, "-?inf.*")
     large = np.flatnonzero(whole & ~small & ~overflowed)
@@ -174,8 +159,6 @@ def _read_carefully(binary: Any, style: Style) -> Cells:
 
 def _in_plain_style(strings: Any, style: Style) -> Any:
     """Numbers without thousands separators, and with a decimal point."""
-    import pyarrow.compute as pc
-
     strings = pc.replace_substring(strings, "\N{MINUS SIGN}", "-")
     if style.thousands:
         group, point = (rf"\x{{{ord(mark):x}}}" for mark in (style.thousands, style.decimal))
@@ -191,55 +174,47 @@ def _in_plain_style(strings: Any, style: Style) -> Any:
 def convert(binary: Any, target: Target, style: Style) -> tuple[Column, dict[int, str]]:
     """A row for every cell, and the errors of those whose row is void."""
     if target.dtype.kind in "US":
-        return _as_text(binary, target, style)
-    kind = target.dtype.kind
-    cells = read_cells(binary, style, REAL if kind == "f" else INTEGER)
-    traits = cells.traits
-    wanted = {"f": NUMBER, "b": BOOLEAN | INTEGER * target.declared}.get(kind, INTEGER)
-    gaps = traits & GAP != 0
-    misfit = ~gaps & (traits & wanted == 0)
-    if not target.declared:
-        misfit |= traits & (LEADING_ZERO | INEXACT * (kind == "f")) != 0
-    values, overflow = narrowed(cells.reals if kind == "f" else cells.integers, target.dtype)
-    if target.default is not None:
-        values = np.where(gaps, target.dtype.type(target.default), values)
-    elif kind != "f":
-        misfit |= gaps
+        if target.default is not None:
+            binary = _without(binary, ("", *(style.missing or ())))
+        return text_column(binary, target)
+    if target.dtype.kind == "M":
+        strings, unreadable = lines.as_strings(_without(binary, style.markers))
+        values = parse_times(strings, style.date_format)
+        gaps = strings.is_null().to_numpy(zero_copy_only=False)
+        traits, misfit = np.where(gaps, EMPTY, WORD), np.isnat(values) & ~gaps
+        traits[unreadable] = UNREADABLE
+    else:
+        values, traits, misfit = _as_numbers(binary, target, style)
+    values, overflow = narrowed(values, target.dtype)
+    values, unfilled = target.filled(values, traits & GAP != 0)
     errors = {
         row: _cause(binary[row].as_py(), int(traits[row]), target)
-        for row in np.flatnonzero(misfit | overflow).tolist()
+        for row in np.flatnonzero(misfit | overflow | unfilled).tolist()
     }
     return Dense(values), errors
 
 
-def narrowed(values: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], Any]:
-    """The values in another dtype, and which of them lie outside its range."""
-    if values.dtype == dtype:
-        return values, np.False_
-    with np.errstate(over="ignore"):
-        result = values.astype(dtype)
-    return result, np.isinf(result) != np.isinf(values) if dtype.kind == "f" else result != values
+def _as_numbers(binary: Any, target: Target, style: Style) -> tuple[Any, Any, Any]:
+    """The values, the traits, and which cells are neither a gap nor such a number."""
+    kind = "b" if target.found == "bool" else target.dtype.kind
+    traits, integers, reals = read_cells(binary, style, REAL if kind == "f" else INTEGER)
+    wanted = {"f": NUMBER, "b": BOOLEAN | INTEGER * target.declared}.get(kind, INTEGER)
+    misfit = traits & (wanted | GAP) == 0
+    if not target.declared:
+        misfit |= traits & (LEADING_ZERO | INEXACT * (kind == "f")) != 0
+    return reals if kind == "f" else integers, traits, misfit
+
+
+def _without(binary: Any, markers: tuple[str, ...]) -> Any:
+    marked = pc.is_in(binary, pa.array([marker.encode() for marker in markers], binary.type))
+    return pc.if_else(marked, pa.scalar(None, binary.type), binary)
 
 
 def _cause(cell: bytes, traits: int, target: Target) -> str:
-    column = f"the column {target.name!r}"
     if traits & UNREADABLE:
-        return f"{column} {lines.NOT_UTF8}"
+        return f"the column {target.name!r} {lines.NOT_UTF8}"
     if traits & GAP:
-        return f"{column} has no value, and {target.dtype} has no NaN; give it one in `defaults`"
-    mend = "`decimal`, `thousands`, " * bool(traits & FORMATTED) + "`types` or `missing`"
-    return f"{column} has {cell.decode()!r:.80}, which {target.dtype} cannot hold; see {mend}"
-
-
-def _as_text(binary: Any, target: Target, style: Style) -> tuple[Column, dict[int, str]]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if target.default is not None:
-        markers = pa.array([m.encode() for m in ("", *(style.missing or ()))], binary.type)
-        default = target.default.encode() if isinstance(target.default, str) else target.default
-        binary = pc.if_else(pc.is_in(binary, markers), pa.scalar(default, binary.type), binary)
-    if target.dtype.kind == "S":
-        return Strings(binary), {}
-    strings, unreadable = lines.as_strings(binary)
-    return Strings(strings), dict.fromkeys(unreadable, _cause(b"", UNREADABLE, target))
+        return target.no_value()
+    mend = "`decimal`, `thousands`, " * bool(traits & FORMATTED)
+    mend += "`date_format`, " * (target.dtype.kind == "M")
+    return target.cannot_hold(cell.decode(), f"{mend}`types` or `missing`")

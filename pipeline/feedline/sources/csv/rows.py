@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.loading import lazy
 from feedline.sources import lines
 from feedline.sources.reader import Cut
 from feedline.sources.records import Records, as_bytes, buffers_of
 from feedline.sources.streams import Stream
+
+pa, csv = lazy("pyarrow"), lazy("pyarrow.csv")
+quoting = lazy("feedline.sources.kernels.quoting")
 
 _STRAY_QUOTE = (
     "a field starts with a quote that does not close at its end; "
@@ -77,12 +81,10 @@ def cut_rows(stream: Stream, dialect: Dialect, size: int, keep_gaps: bool = Fals
 
 
 def _cut_quoted(stream: Stream, dialect: Dialect, data: bytes, ends: Any) -> Cut:
-    from feedline.sources.kernels.quoting import join_lines
-
     last_lines, stray = np.empty(len(ends), np.int64), np.empty(len(ends), bool)
     settled = len(data) if stream.complete else int(len(data) > lines.LINE_LIMIT)
     marks = dialect.delimiter[0], dialect.quote[0], dialect.padded, as_bytes(dialect.comment)
-    count = join_lines(as_bytes(data), ends, *marks, settled, last_lines, stray)
+    count = quoting.join_lines(as_bytes(data), ends, *marks, settled, last_lines, stray)
     if not count:
         return Cut(Records.none(), 0)
     first_lines = np.concatenate([[0], last_lines[:count] + 1])
@@ -95,8 +97,6 @@ def split_rows(
     records: Records, dialect: Dialect, width: int, fields: list[int]
 ) -> tuple[list[Any], dict[int, str]]:
     """These fields of sound rows as Arrow binary arrays, less the rows of another width."""
-    import pyarrow as pa
-
     try:
         return _split(records, dialect, width, fields), {}
     except pa.ArrowInvalid:
@@ -111,9 +111,6 @@ def split_rows(
 
 
 def _split(records: Records, dialect: Dialect, width: int, fields: list[int]) -> list[Any]:
-    import pyarrow as pa
-    from pyarrow import csv
-
     if not records.size:
         return [pa.array([], pa.large_binary())] * len(fields)
     array, offsets = buffers_of(records.as_binary())

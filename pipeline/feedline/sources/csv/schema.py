@@ -12,22 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.graph.node import suggestion
 from feedline.graph.pace import BLOCK_BYTES
-from feedline.sources import lines
 from feedline.sources.csv import cells
 from feedline.sources.csv.cells import Style, read_cells
 from feedline.sources.csv.header import DELIMITERS, FIRST_ROWS, Form, Layout, usual_width
 from feedline.sources.csv.rows import split_rows
 from feedline.sources.reader import FileSource
 from feedline.sources.records import Records, join_records
-from feedline.sources.streams import Damaged, FileStream, Stream
+from feedline.sources.streams import Damaged, Stream
+from feedline.sources.tables import sampling
+from feedline.sources.tables.kinds import STRUCT, Kind
+from feedline.sources.tables.targets import absent_name
 from feedline_wire import SpecError
 
-WHOLE_UP_TO = 32 << 20
-"""Files of this many stored bytes in all are inferred from in full; larger ones are sampled."""
-_MOST_DECODED = 256 << 20
-_SAMPLED_FILES, _SAMPLED_BYTES, _PLACES = 64, 16 << 20, 8
 _TOTAL = re.compile(rb'"?(grand )?(totals?|sum):?"?\s*', re.IGNORECASE)
 _TEXT = cells.WORD | cells.LEADING_ZERO
 
@@ -44,7 +41,7 @@ class Request:
 
 
 class Survey:
-    """Reads the files of a source, or samples of them, and gives the dtype of each column."""
+    """Reads the files of a source, or samples of them, and gives the kind of each column."""
 
     def __init__(self, source: FileSource, request: Request) -> None:
         self._source, self._request = source, request
@@ -57,25 +54,14 @@ class Survey:
         self._waiting_bytes = 0
         self._problem = "the files are empty, so their columns are unknown; give `names`"
 
-    def dtypes(self) -> dict[str, str]:
-        listing = self._source.listing
-        whole = sum(listing.sizes) <= WHOLE_UP_TO
-        files = list(range(len(listing)))
-        if len(files) > 1:
-            files.sort(key=lambda file: (-listing.sizes[file], listing.digests[file]))
-        if not whole:
-            files = files[:: -(-len(files) // _SAMPLED_FILES)]
-        budget = _MOST_DECODED
-        for file in files:
-            with self._source.open_file(file) as stream:
-                if budget > 0:
-                    self._read(file, stream, budget if whole else _SAMPLED_BYTES // len(files))
-                budget -= stream.offset if whole else 0
+    def kind(self) -> Kind:
+        for file, stream, allowance in sampling.sampled_streams(self._source):
+            self._read(file, stream, allowance)
         self._take_in()
         return self._conclude()
 
     def _read(self, file: int, stream: Stream, allowance: int) -> None:
-        path, size = self._source.listing.paths[file], self._source.listing.sizes[file]
+        path = self._source.listing.paths[file]
         try:
             layout, _ = self._source.begin(stream)
         except Damaged as error:  # beside readable files, this one fails when its turn comes
@@ -86,7 +72,10 @@ class Survey:
         is_new = layout not in self._layouts
         self._layouts.setdefault(layout, path)
         last = Records.none()
-        for rows in self._samples(stream, layout, size, allowance):
+        has_quotes = layout.dialect.quotes_in
+        for rows in sampling.sampled_rows(
+            self._source, file, stream, layout, allowance, has_quotes
+        ):
             if is_new and not last.size:
                 self._check_top(path, layout, rows.slice(0, FIRST_ROWS))
             last = rows
@@ -96,26 +85,6 @@ class Survey:
                 self._take_in()
         if stream.complete:
             self._check_bottom(path, layout, last)
-
-    def _samples(self, stream: Stream, layout: Layout, size: int, most: int) -> Iterator[Records]:
-        """All rows if the allowance permits; else runs of rows from several places."""
-        spread = isinstance(stream, FileStream) and size > most
-        window, used = min(most // _PLACES, BLOCK_BYTES) if spread else BLOCK_BYTES, 0
-        while used < most and (cut := self._source.next_cut(stream, layout, min(window, most))):
-            rows = cut.records.without(list(cut.records.errors))
-            used += max(len(rows.data), 1)
-            if rows.size:
-                yield rows
-            # After a jump, only the absence of quotes shows that a line end is a row's end.
-            spread = spread and not layout.dialect.quotes_in(rows.data)
-            jump = (size - window) * (used // window) // (_PLACES - 1) - stream.offset
-            if spread and jump > 0 and stream.offset + jump < size:
-                stream.advance(jump)
-                ahead = stream.peek(2 * window)
-                ends = lines.line_ends(ahead, lone_cr=True)
-                if layout.dialect.quotes_in(ahead) or not len(ends):
-                    return
-                stream.advance(int(ends[0]))
 
     def _undecided(self, layout: Layout) -> dict[str, int]:
         """The fields whose cells can still change a type, by name."""
@@ -183,7 +152,7 @@ class Survey:
                 f"comment={label.decode()!r}, or keep it with types={{{layout.names[0]!r}: 'str'}}"
             )
 
-    def _conclude(self) -> dict[str, str]:
+    def _conclude(self) -> Kind:
         request = self._request
         if not self._layouts:
             raise SpecError(self._problem)
@@ -201,12 +170,12 @@ class Survey:
                             "above the header with `skip_rows`, or give `names` or `columns`"
                         )
                 found[name] = None
-        names = check_names(request, list(found))
+        names = [name for name in request.columns or found if name in found]
         for layout, path in self._layouts.items():
-            if problem := absent_name(layout, names, request.defaults):
+            if problem := absent_name(layout.names, names, request.defaults):
                 raise SpecError(f"{path}: {problem}")
         self._check_formats(names)
-        return {name: request.types.get(name) or self._dtype(name) for name in names}
+        return Kind(STRUCT, parts={name: self._kind(name) for name in found})
 
     def _check_formats(self, names: list[str]) -> None:
         """Refuses columns that look numeric to a person, and would come out as text."""
@@ -222,35 +191,22 @@ class Survey:
                 f"types={dict.fromkeys(examples, 'str')!r:.300}"
             )
 
-    def _dtype(self, name: str) -> str:
-        traits, default = self._traits.get(name, 0), self._request.defaults.get(name)
-        values = traits & ~(cells.GAP | cells.UNREADABLE)
+    def _kind(self, name: str) -> Kind:
+        traits = self._traits.get(name, 0)
+        values, gaps = traits & ~(cells.GAP | cells.UNREADABLE), bool(traits & cells.GAP)
         if traits & _TEXT or (traits & cells.BOOLEAN and values != cells.BOOLEAN):
-            return "str"
+            return Kind("str")
         if not values:
-            if default is not None:
-                return np.dtype(type(default)).name
-            return "str" if traits & (cells.MARKER | cells.UNREADABLE) else "float64"
-        if values == cells.BOOLEAN:
-            return "str" if traits & cells.GAP and default is None else "bool"
-        if traits & cells.REAL:
-            return "str" if traits & cells.INEXACT else "float64"
-        if traits & cells.HUGE:
-            return "str"
-        needs_float = isinstance(default, float) or (traits & cells.GAP and default is None)
-        return "float64" if needs_float and not traits & cells.INEXACT else "int64"
+            has_words = traits & (cells.MARKER | cells.UNREADABLE)
+            return Kind("str") if has_words and name not in self._request.defaults else Kind()
+        if traits & cells.HUGE and not traits & cells.REAL:
+            return Kind("str")
+        type = "bool" if values == cells.BOOLEAN else "float64" if traits & cells.REAL else "int64"
+        return Kind(type, gaps, bool(traits & cells.INEXACT))
 
 
 def _shown(rows: Records, row: int) -> str:
     return f"{rows.item(row).decode(errors='replace').strip()!r:.80}"
-
-
-def check_names(request: Request, known: list[str]) -> list[str]:
-    """The columns to give, once every name in the arguments has been found."""
-    for argument in ("columns", "types", "defaults"):
-        for name in set(getattr(request, argument) or ()).difference(known):
-            raise SpecError(f"`{argument}`: there is no column {name!r}; {suggestion(name, known)}")
-    return request.columns or known
 
 
 def doubled_name(layout: Layout, wanted: Any) -> str | None:
@@ -259,14 +215,5 @@ def doubled_name(layout: Layout, wanted: Any) -> str | None:
         return (
             f"several columns are called {name!r}; skip any lines above the header with "
             "`skip_rows`, or give `names` and header=True"
-        )
-    return None
-
-
-def absent_name(layout: Layout, wanted: Any, defaults: Mapping[str, Any]) -> str | None:
-    for name in sorted(set(wanted).difference(layout.names, defaults)):
-        return (
-            f"there is no column {name!r}; choose among the `columns` that all files have, "
-            "or give this one a value in `defaults`"
         )
     return None

@@ -4,9 +4,57 @@ from typing import Any
 
 import numpy as np
 
-from feedline.sources.kernels.base import BOOL, BYTES, INT, INTS, byte, inlined, kernel, writes
+from feedline.sources.kernels.base import (
+    BOOL,
+    BYTES,
+    INT,
+    INTS,
+    byte,
+    inlined,
+    kernel,
+    matching_bytes,
+    shift_right,
+    writes,
+)
 
 _SPACE, _LF, _CR = b" \n\r"
+INSIDE, MAY_OPEN, _HAS_CLOSED, ODD = 1, 2, 4, 8
+
+
+@inlined
+def bare_delimiters(
+    data: Any, at: int, end: int, delimiter: int, quote: int, state: int
+) -> tuple[int, int]:
+    """A bit for each delimiter outside quotes in the next 64 bytes of a row, and the next state.
+
+    A row starts in the state MAY_OPEN. A quote in any place but a field's edges gives ODD.
+    """
+    delimiters = matching_bytes(data, at, end, 255, delimiter)
+    inside = quotes = matching_bytes(data, at, end, 255, quote)
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << shift
+    inside ^= -(state & INSIDE)
+    edges, closing = delimiters | quotes, quotes & ~inside
+    misplaced = quotes & inside & ~(edges << 1 | (state & MAY_OPEN != 0))
+    within = shift_right(-1, 64 - min(end - at, 64))
+    misplaced |= (closing << 1 | (state & _HAS_CLOSED != 0)) & ~edges & within
+    state = (state & ODD) | ODD * (misplaced != 0) | INSIDE * (inside < 0)
+    return delimiters & ~inside, state | MAY_OPEN * (edges < 0) | _HAS_CLOSED * (closing < 0)
+
+
+@inlined
+def without_line_end(data: Any, start: int, stop: int) -> int:
+    return stop - 1 - (stop - 1 > start and byte(data, stop - 2) == _CR)
+
+
+@inlined
+def _is_whole_row(data: Any, at: int, end: int, delimiter: int, quote: int) -> bool:
+    """Whether a line closes every quote that it opens, and has none in an odd place."""
+    state, end = MAY_OPEN, without_line_end(data, at, end)
+    while at < end:
+        state = bare_delimiters(data, at, end, delimiter, quote, state)[1]
+        at += 64
+    return not state & (INSIDE | ODD)
 
 
 @inlined
@@ -50,7 +98,8 @@ def join_lines(
     rows = line = at = 0
     while line < len(ends):
         start, is_stray = at, False
-        if _starts_with(data, at, ends[line], comment):
+        is_plain = not padded and _is_whole_row(data, at, ends[line], delimiter, quote)
+        if is_plain or _starts_with(data, at, ends[line], comment):
             at = ends[line]
         while at < ends[line]:
             while padded and byte(data, at) == _SPACE:

@@ -1,0 +1,1 @@
+"""`from_numpy`: .npy and .npz files."""

@@ -1,0 +1,1 @@
+"""`from_parquet`: Parquet and Arrow files."""

@@ -1,0 +1,158 @@
+"""The record batches of an Arrow IPC file or stream.
+
+Arrow would read every batch to count its rows. So the few numbers that locate them are taken
+from the messages' headers, which are FlatBuffers tables; Arrow decodes all the rest.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.loading import lazy
+from feedline.sources.columnar.layout import Layout, as_damage
+from feedline.sources.stored import StoredFile
+from feedline.sources.streams import Damaged
+from feedline.sources.tables.kinds import Kind
+
+pa = lazy("pyarrow")
+
+FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff" * 4
+_SCHEMA, _DICTIONARY, _BATCH = 1, 2, 3
+
+Span = tuple[int, int]
+
+
+class _Fields(NamedTuple):
+    """A FlatBuffers table. Its fields are known by their numbers in Arrow's format."""
+
+    data: bytes
+    at: int
+
+    @staticmethod
+    def root(data: bytes) -> "_Fields":
+        return _Fields(data, struct.unpack_from("<I", data)[0])
+
+    def _unpack(self, code: str, at: int) -> int:
+        return int(struct.unpack_from(f"<{code}", self.data, at)[0])
+
+    def _place(self, field: int) -> int:
+        table, entry = self.at - self._unpack("i", self.at), 4 + 2 * field
+        return self._unpack("H", table + entry) if entry < self._unpack("H", table) else 0
+
+    def number(self, field: int, code: str) -> int:
+        return self._unpack(code, self.at + place) if (place := self._place(field)) else 0
+
+    def inner(self, field: int) -> "_Fields":
+        return _Fields(self.data, self.at + self._place(field) + self.number(field, "I"))
+
+    def column(self, field: int, width: int, index: int) -> Any:
+        """One word of each item of a vector whose items are `width` 64-bit words."""
+        start = self.inner(field).at
+        count = self._unpack("I", start) if self._place(field) else 0
+        return np.frombuffer(self.data, "<i8", count * width, start + 4)[index::width]
+
+
+class _Message(NamedTuple):
+    type: int
+    header: _Fields
+    span: Span
+
+
+def _message(file: StoredFile, offset: int) -> _Message | None:
+    """None at the end of a stream."""
+    prefix = file.read_at(offset, 8)
+    skipped = 8 if prefix.startswith(STREAM_MAGIC) else 4
+    if not prefix or not (length := struct.unpack_from("<I", prefix, skipped - 4)[0]):
+        return None
+    if length <= file.size - offset - skipped:
+        fields = _Fields.root(file.read_at(offset + skipped, length))
+        size = skipped + length + fields.number(3, "Q")
+        if size <= file.size - offset:
+            return _Message(fields.number(1, "B"), fields.inner(2), (offset, size))
+    raise Damaged("the Arrow file ends inside a batch; it has been cut short")
+
+
+def _in_stream(file: StoredFile) -> Iterator[_Message]:
+    offset = 0
+    while message := _message(file, offset):
+        yield message
+        offset = sum(message.span)
+
+
+def _in_footer(file: StoredFile) -> Iterator[_Message]:
+    end = file.size - len(FILE_MAGIC) - 4
+    (length,) = struct.unpack("<I", file.read_at(end, 4))
+    footer = _Fields.root(file.read_at(end - length, length))
+    offsets = [*footer.column(2, 3, 0).tolist(), *footer.column(3, 3, 0).tolist()]
+    return filter(None, (_message(file, max(offset, 0)) for offset in offsets))
+
+
+class IpcLayout(Layout):
+    def __init__(self, file: StoredFile) -> None:
+        has_footer = file.read_at(0, len(FILE_MAGIC)) == FILE_MAGIC
+        with as_damage("the Arrow schema"):
+            self.schema = (pa.ipc.open_file if has_footer else pa.ipc.open_stream)(file).schema
+        self._head = bytes(self.schema.serialize())
+        self.rows, self.nbytes = [], []
+        self._spans: list[Span] = []
+        self._dictionaries: list[tuple[Span, ...]] = []
+        """Those in force at each batch."""
+        self._gaps: Any = np.False_
+        """For each array of the schema, depth first."""
+        try:
+            self._note(file, _in_footer(file) if has_footer else _in_stream(file))
+        except Damaged as error:
+            self.damage = str(error)
+        except (struct.error, ValueError):
+            self.damage = "the Arrow file is damaged or has been cut short"
+
+    def _note(self, file: StoredFile, messages: Iterator[_Message]) -> None:
+        dictionaries: dict[int, tuple[Span, ...]] = {}
+        current: tuple[Span, ...] = ()
+        for type, header, span in messages:
+            if type == _SCHEMA and not span[0]:
+                self._head = file.read_at(*span)
+            elif type == _DICTIONARY:
+                id, is_delta = header.number(0, "q"), header.number(2, "B")
+                dictionaries[id] = (*(dictionaries.get(id, ()) if is_delta else ()), span)
+                current = sum(dictionaries.values(), ())
+            elif type == _BATCH:
+                if (header.column(1, 2, 0)[:1] != header.number(0, "q")).any():
+                    raise ValueError("a batch and its first column differ in length")
+                self._gaps = self._gaps | (header.column(1, 2, 1) > 0)
+                self.rows.append(max(header.number(0, "q"), 0))
+                self.nbytes.append(span[1])
+                self._spans.append(span)
+                self._dictionaries.append(current)
+
+    def read(self, file: StoredFile, groups: range, names: Sequence[str]) -> Any:
+        spans: dict[Span, None] = {}
+        for group in groups:
+            spans |= dict.fromkeys((*self._dictionaries[group], self._spans[group]))
+        buffer = pa.allocate_buffer(len(self._head) + sum(size for _, size in spans))
+        view, filled = memoryview(buffer).cast("B"), len(self._head)
+        view[:filled] = self._head
+        for offset, size in spans:
+            filled += file.read_into(offset, view[filled : filled + size])
+        fields = [self.schema.get_field_index(name) for name in names] or [0]
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        with as_damage(f"record batch {groups[0] + 1}"):
+            table = pa.ipc.open_stream(buffer, options=options).read_all()
+            table.validate(full=True)  # Arrow trusts the offsets in a file until it is asked
+            return table
+
+    def stated_kinds(self, file: StoredFile, names: Sequence[str]) -> dict[str, tuple[Kind, bool]]:
+        stated, place = {}, 0
+        for field in self.schema if self.rows else ():
+            if pa.types.is_primitive(field.type) and place < self._gaps.size:
+                gaps = bool(self._gaps[place])
+                stated[field.name] = Kind(gaps=gaps), not gaps
+            place += _count_arrays(field.type)
+        return stated
+
+
+def _count_arrays(type: Any) -> int:
+    type = getattr(type, "storage_type", type)
+    return 1 + sum(_count_arrays(type.field(index).type) for index in range(type.num_fields))

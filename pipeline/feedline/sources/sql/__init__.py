@@ -1,0 +1,1 @@
+"""`from_sql`: the rows of a query, from SQLite or PostgreSQL."""

@@ -1,0 +1,139 @@
+"""A query on PostgreSQL, whose rows are put in one order and pinned by a checksum."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+from feedline.loading import lazy
+from feedline.sources.sql import statement
+from feedline.sources.sql.database import Check, Database, Result
+from feedline.sources.tables.kinds import ITEM, LIST, Kind
+from feedline_wire import RunError
+
+T = TypeVar("T")
+
+sqlalchemy, psycopg = lazy("sqlalchemy"), lazy("psycopg", "postgresql")
+
+_CONNECTION = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "client_encoding": "utf8",
+}
+_SETTINGS = (
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
+    "SET LOCAL standard_conforming_strings = on; SET LOCAL cursor_tuple_fraction = 1;"
+    # The checksum is of the rows as text, which these decide.
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';"
+    "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';"
+    "SELECT 1"  # after its first query, a transaction can no longer be made writable
+)
+_UNSORTABLE = {"json", "xml", "point", "line", "lseg", "box", "path", "polygon", "circle"}
+_KINDS = {
+    **dict.fromkeys(("int2", "int4", "int8", "oid"), "int64"),
+    **dict.fromkeys(("float4", "float8"), "float64"),
+    **dict.fromkeys(("text", "varchar", "bpchar", "json", "jsonb", "uuid"), "str"),
+    **dict.fromkeys(("timestamp", "timestamptz"), "datetime64[us]"),
+    "bool": "bool",
+    "bytea": "bytes",
+    "date": "datetime64[D]",
+}
+_POLL_SECONDS = 0.1
+
+
+class _Session:
+    """A read-only transaction. Users' text goes only into cursors, which take one SELECT."""
+
+    def __init__(self, connection: Any, worker: ThreadPoolExecutor, check: Check) -> None:
+        self._connection, self._worker, self._check = connection, worker, check
+        connection.execute(_SETTINGS)
+        for name in ("json", "jsonb"):
+            connection.adapters.register_loader(name, psycopg.types.string.TextLoader)
+
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Waits for the database, and stops it if the reader leaves."""
+        future = self._worker.submit(work, *arguments)
+        try:
+            while not wait([future], _POLL_SECONDS).done:
+                self._check()
+        finally:
+            if not future.done():
+                self._connection.cancel_safe()
+        return future.result()
+
+    @contextmanager
+    def cursor(self, query: str) -> Iterator[Any]:
+        with self._connection.cursor("rows") as cursor:
+            yield self.call(cursor.execute, query)
+
+
+class Postgresql(Database):
+    def __init__(self, name: str, url: Any, query: str) -> None:
+        self._name, self._url = name, url.set(drivername="postgresql+psycopg")
+        self._query = statement.single_query(query, statement.POSTGRESQL)
+
+    @contextmanager
+    def _session(self, check: Check) -> Iterator[_Session]:
+        errors = (psycopg.Error, sqlalchemy.exc.SQLAlchemyError, UnicodeError)
+        options = {key: value for key, value in _CONNECTION.items() if key not in self._url.query}
+        try:
+            engine = sqlalchemy.create_engine(
+                self._url, poolclass=sqlalchemy.NullPool, connect_args=options
+            )
+            with closing(engine.raw_connection()) as lent, ThreadPoolExecutor(1) as worker:
+                yield _Session(lent.driver_connection, worker, check)
+        except errors as error:
+            text = str(getattr(error, "orig", error)).partition("\nLINE")[0]
+            for secret in (self._url.password, *self._url.normalized_query.get("password", ())):
+                text = text.replace(secret, "***") if secret else text
+            raise RunError(f"the database {self._name!r}: {' '.join(text.split()):.400}") from None
+
+    def _totals(self, session: _Session, ordered: str, width: int) -> list[int]:
+        """The number of rows, a checksum that depends on their order, and each column's count."""
+        names = [f"c{column}" for column in range(width)]
+        checksum = "sum(hashtextextended(whole, place))"
+        query = (
+            f"SELECT count(*), {checksum}, {', '.join(f'count({name})' for name in names)} FROM ("
+            "SELECT *, (given.*)::text AS whole, row_number() OVER () AS place "
+            f"FROM (\n{ordered}\n) AS given({', '.join(names)})) AS numbered"
+        )
+        with session.cursor(query) as cursor:
+            return [int(total or 0) for total in session.call(cursor.fetchone)]
+
+    def describe(self, check: Check) -> tuple[dict[str, Any], dict[str, Kind]]:
+        with self._session(check) as session:
+            with session.cursor(self._query) as cursor:
+                columns = [(column.name, column.type_code) for column in cursor.description or ()]
+            if not columns:
+                raise RunError("the query gives no columns")
+            types = [psycopg.postgres.types.get(code) for _, code in columns]
+            keys = [
+                n for n, type in enumerate(types, 1) if not type or type.name not in _UNSORTABLE
+            ]
+            ordered = statement.fully_ordered(self._query, keys)
+            rows, checksum, *counts = self._totals(session, ordered, len(columns))
+        kinds = {}
+        for (name, code), type, count in zip(columns, types, counts, strict=True):
+            kind = Kind(_KINDS[type.name]) if type and type.name in _KINDS else Kind()
+            if type and code == type.array_oid:  # its rank is known only from its values
+                kind = Kind(LIST, parts={ITEM: kind}) if not count else Kind()
+            kinds[name] = Kind(kind.type, gaps=count < rows, parts=kind.parts)
+        return {"rows": rows, "checksum": str(checksum), "keys": keys, "width": len(columns)}, kinds
+
+    @contextmanager
+    def rows(self, facts: dict[str, Any], start: int, check: Check) -> Iterator[Result]:
+        ordered = statement.fully_ordered(self._query, facts["keys"])
+        with self._session(check) as session:
+            rows, checksum, *_ = self._totals(session, ordered, facts["width"])
+            if (rows, str(checksum)) != (facts["rows"], facts["checksum"]):
+                raise RunError(
+                    f"the query's rows in the database {self._name!r} are not those that the "
+                    f"pipeline was built on ({facts['rows']:,} then, {rows:,} now); select rows "
+                    "that stay the same, without random() or now(), or build and register it again"
+                )
+            with session.cursor(ordered) as cursor:
+                session.call(cursor.scroll, start)
+                names = [column.name for column in cursor.description]
+                yield Result(names, lambda count: session.call(cursor.fetchmany, count))

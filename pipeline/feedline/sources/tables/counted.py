@@ -1,0 +1,165 @@
+"""Tables in files that state how many rows they hold, and so are indexed.
+
+A cursor is a position in the whole dataset. A file that cannot be read to its end has one more
+slot after its sound rows, which is a failure.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline import keys
+from feedline.elements.block import Block, Origins, concat_blocks
+from feedline.elements.segments import Indices, offsets_of
+from feedline.elements.tree import Tree
+from feedline.expr.outcome import Outcome
+from feedline.graph.arguments import Workers, count_or_auto, derived, flag, integer
+from feedline.graph.context import Context
+from feedline.sources.reader import ListedSource
+from feedline.sources.streams import Damaged
+from feedline.sources.tables.kinds import STRUCT, Kind, merged
+from feedline.sources.tables.sampling import by_contents
+from feedline.sources.tables.scratch import Scratch
+from feedline.sources.tables.targets import Table, absent_name
+from feedline_wire import SpecError
+
+Task = Callable[[], Block]
+_MOST_ROWS = 1 << 40  # of a file, as `Origins` counts them
+
+
+class Contents(NamedTuple):
+    kind: Kind
+    rows: int
+    damage: str | None = None
+    """Why nothing can be read after these rows."""
+
+
+def runs_of(starts: Indices, places: Indices) -> Iterator[tuple[int, Indices]]:
+    """Rising places by the run that they lie in, given where each run starts."""
+    runs = np.searchsorted(starts, places, "right") - 1
+    edges = [0, *(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(places)]
+    return ((int(runs[start]), places[start:stop]) for start, stop in pairwise(edges))
+
+
+class CountedTable(Table, ListedSource):
+    shuffle_files: bool = flag(default=False)
+    seed: int | None = integer(default=None)
+    num_parallel_reads: Workers = count_or_auto()
+    scratch: Scratch = derived()
+
+    # What a format owes
+
+    def inspect(self, file: int) -> Contents:
+        """What a file holds. `Damaged` fails the whole file."""
+        raise NotImplementedError
+
+    def tasks(self, file: int, start: int) -> Iterator[Task]:
+        """Work that makes the file's rows from `start` on. It runs on several threads."""
+        raise NotImplementedError
+
+    def gather(self, file: int, rows: Indices) -> Block:
+        """These rows of a file, which rise."""
+        raise NotImplementedError
+
+    # The reader
+
+    def prepare(self) -> Tree:
+        ListedSource.prepare(self)
+        self.settle(scratch=Scratch())
+        return self.row.spec()
+
+    def survey(self) -> dict[str, Any]:
+        paths, found = self.listing.paths, {}
+        for file in by_contents(self.listing):
+            try:
+                found[file] = self.inspect(file)
+                if not 0 <= found[file].rows < _MOST_ROWS:
+                    raise Damaged(f"the file claims to hold {found[file].rows:,} rows")
+            except Damaged as error:  # beside readable files, this one fails when its turn comes
+                found[file] = Contents(Kind(), 0, str(error))
+        kind = merged(contents.kind for contents in found.values())
+        if kind.type != STRUCT:
+            raise SpecError(f"{paths[0]}: {found[0].damage or 'the files hold no table'}")
+        wanted = list(filter(self.wants, kind.parts))
+        for file, (own, rows, _) in found.items():
+            if rows and (problem := absent_name(own.parts, wanted, self.defaults or {})):
+                raise SpecError(f"{paths[file]}: {problem}")
+        return {
+            "kind": replace(kind, gaps=False).to_json(),
+            "rows": [found[file].rows for file in range(len(paths))],
+            "damage": [found[file].damage for file in range(len(paths))],
+        }
+
+    @cached_property
+    def _ends(self) -> list[tuple[int, str | None]]:
+        findings = self.surveyed()
+        return list(zip(findings["rows"], findings["damage"], strict=True))
+
+    @cached_property
+    def _slots(self) -> Indices:
+        return np.array([rows + bool(damage) for rows, damage in self._ends], np.int64)
+
+    @property
+    def cardinality(self) -> int:
+        return int(self._slots.sum())
+
+    @property
+    def indexed(self) -> bool:
+        return True
+
+    @property
+    def is_random(self) -> bool:
+        return self.shuffle_files
+
+    def _order(self, ctx: Context) -> tuple[Indices, Indices]:
+        """The files in this pass's order, and where each starts."""
+        order = np.arange(len(self.listing))
+        if self.shuffle_files:
+            order = keys.Permutation(ctx.key(self, self.seed), len(order)).at(order)
+        return order, offsets_of(self._slots[order])
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        position, limit = state or 0, ctx.pace(self).limit
+        order, starts = self._order(ctx)
+
+        def tasks(first: int) -> Iterator[Task]:
+            for file, start in zip(order.tolist(), starts.tolist(), strict=False):
+                (rows, damage), skip = self._ends[file], max(first - start, 0)
+                if skip < rows:
+                    yield from self.tasks(file, skip)
+                if damage and skip <= rows:
+                    yield partial(self.failed, file, np.array([rows]), damage)
+
+        workers = self.num_parallel_reads
+        for block in ctx.parallel(self, lambda task: task(), tasks(position), workers):
+            for start in range(0, len(block), limit):
+                yield block.slice(start, start + limit).at(position + start)
+            position += len(block)
+
+    def read(self, ctx: Context, indices: Indices) -> Block:
+        if not len(indices):
+            return Block(None, 0)
+        order, starts = self._order(ctx)
+        distinct, places = np.unique(indices, return_inverse=True)
+        blocks = []
+        for place, positions in runs_of(starts, distinct):
+            ctx.check_cancelled()
+            file, rows = int(order[place]), positions - starts[place]
+            sound, damage = self._ends[file]
+            if rows[0] < sound:
+                blocks.append(self.gather(file, rows[rows < sound]))
+            if damage and rows[-1] == sound:
+                blocks.append(self.failed(file, rows[-1:], damage))
+        return concat_blocks(blocks).take(places)
+
+    def block(self, file: int, rows: Indices, outcome: Outcome) -> Block:
+        origins = Origins.of(self.listing.paths, "row", file, rows + 1)
+        return Block(None, len(rows), {}, origins).mapped(*outcome, self.label)
+
+    def failed(self, file: int, rows: Indices, cause: str) -> Block:
+        errors: Mapping[int, str] = dict.fromkeys(range(len(rows)), cause)
+        return self.block(file, rows, Outcome(None, errors))
