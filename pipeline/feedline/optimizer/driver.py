@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from feedline.graph.node import Node, Transform
 from feedline.operators.passing import AssertNext
+from feedline.optimizer.rules.decode_only_crops import decode_only_crops
 from feedline.optimizer.rules.eliminate_noops import eliminate_noops
 from feedline.optimizer.rules.fuse_map_and_batch import fuse_map_and_batch
 from feedline.optimizer.rules.fuse_maps import fuse_maps
@@ -16,7 +17,13 @@ Rule: TypeAlias = Callable[[Node], Node | None]
 # Each phase runs to its fixed point before the next. No-ops go first, as they would keep maps
 # apart. Workers are settled before fusion, which joins only steps that agree on them. A batch
 # takes in its map last, when that map is whole.
-PHASES: Sequence[Rule] = (eliminate_noops, parallelize, fuse_maps, fuse_map_and_batch)
+PHASES: Sequence[Rule] = (
+    eliminate_noops,
+    decode_only_crops,
+    parallelize,
+    fuse_maps,
+    fuse_map_and_batch,
+)
 AT_THE_END: Sequence[Rule] = (inject_prefetch,)
 _MOST_PASSES = 16
 

@@ -1,11 +1,9 @@
 """How `fl.image`, `fl.text` and `fl.audio` declare a function once, for every way of calling it."""
 
-import importlib
 import inspect
 from collections.abc import Callable
 from functools import wraps
 from math import isfinite
-from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,14 +73,6 @@ def function(namespace: str, rule: Public, **facts: Any) -> Callable[[Public], P
         return published(entry.name, lambda builder, *a, **k: builder.call(entry, *a, **k), row)
 
     return declare
-
-
-def extra(module: str, name: str) -> ModuleType:
-    """A library that comes with one of Feedline's extras."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise SpecError(f"it needs {module}; install it: pip install 'feedline[{name}]'") from None
 
 
 def whole_number(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:

@@ -9,9 +9,12 @@ from feedline.elements.spec import ArraySpec
 from feedline.expr.expression import holes
 from feedline.expr.primitive import Array, Loose
 from feedline.expr.typing import describe, dtype_of, shape_of
+from feedline.loading import lazy
 from feedline.primitives.image.pictures import Pixels, channels_of, draws, same_spec, transform
 from feedline.primitives.library import real_number
 from feedline_wire import DataError, SpecError
+
+cv2 = lazy("cv2")
 
 _NEUTRAL = (1.0, 1.0, 1.0, 0.0)
 
@@ -23,8 +26,6 @@ def _rgb_spec(image: Any) -> ArraySpec:
 
 
 def _recolored(pixels: Pixels, conversion: str) -> Pixels:
-    import cv2
-
     if pixels.shape[2] != 3 or not pixels.size:
         raise DataError(f"expected RGB pixels [height, width, 3], found {list(pixels.shape)}")
     return cv2.cvtColor(pixels, getattr(cv2, f"COLOR_{conversion}"))
@@ -33,7 +34,7 @@ def _recolored(pixels: Pixels, conversion: str) -> Pixels:
 def _blended(pixels: Pixels, neutral: Any, factor: float) -> Pixels:
     pixels *= np.float32(factor)
     pixels += np.float32(1 - factor) * neutral
-    return pixels.clip(0, 1, out=pixels)  # type: ignore[no-any-return]
+    return pixels.clip(0, 1, out=pixels)
 
 
 def _brightness(pixels: Pixels, factor: float) -> Pixels:
@@ -65,9 +66,9 @@ def _adjusted(image: Pixels, amounts: list[float], order: Iterable[int]) -> Pixe
         if amounts[step] != _NEUTRAL[step]:
             pixels = _STEPS[step](pixels, amounts[step])
     if not is_bytes:
-        return pixels  # type: ignore[no-any-return]
+        return pixels
     pixels *= 255
-    return np.rint(pixels, out=pixels).astype(np.uint8)  # type: ignore[no-any-return]
+    return np.rint(pixels, out=pixels).astype(np.uint8)
 
 
 def _adjust_rule(

@@ -9,14 +9,24 @@ import numpy as np
 
 from feedline.elements.spec import ArraySpec
 from feedline.expr.primitive import Array
+from feedline.loading import lazy, load
 from feedline.primitives.image import jpeg
 from feedline.primitives.image.orientation import Orientation, orientation_in
 from feedline.primitives.image.pictures import Pixels, check_size, sides
 from feedline.primitives.library import file_contents, function, one_of, whole_number
 from feedline_wire import DataError, SpecError
 
+Image = lazy("PIL.Image")
+
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PNG = b"\x89PNG\r\n\x1a\n"
+_FORMATS = {
+    "Jpeg": (jpeg.MAGIC, 0),
+    "Png": (_PNG, 0),
+    "WebP": (b"WEBP", 8),
+    "Gif": (b"GIF8", 0),
+    "Bmp": (b"BM", 0),
+}
 
 
 def _decode_rule(data: Any, channels: Any, reduce: Any, min_size: Any) -> ArraySpec:
@@ -39,6 +49,7 @@ def reduction_for(size: tuple[int, int], reduce: int, min_size: Any) -> int:
     return next((d for d in (8, 4, 2) if size[0] >= d * height and size[1] >= d * width), 1)
 
 
+@function("image", _decode_rule, apart=True, fresh=True)
 def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None) -> Pixels:
     """The upright uint8 pixels [height, width, channels] of a JPEG, PNG, WebP, GIF or BMP file.
 
@@ -62,9 +73,6 @@ def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None
         picture = _converted(picture, _MODES[channels])
         pixels = np.array(picture.reduce(by) if by > 1 else picture)
     return orientation.upright(pixels.reshape(*pixels.shape[:2], channels))
-
-
-decode_whole, decode = decode, function("image", _decode_rule, apart=True, fresh=True)(decode)
 
 
 def _mask_rule(data: Any) -> ArraySpec:
@@ -98,17 +106,17 @@ def size_of(data: Array) -> Pixels:
     """The upright height and width of a picture, from its file's header."""
     if header := jpeg.read_header(data):
         return np.array(header.orientation.size(header.height, header.width), np.int64)
-    with _opened(data, load=False) as picture:
+    with _opened(data, decoded=False) as picture:
         return np.array(_orientation(picture).size(picture.height, picture.width), np.int64)
 
 
 @contextmanager
-def _opened(data: bytes, load: bool = True) -> Iterator[Any]:
+def _opened(data: bytes, decoded: bool = True) -> Iterator[Any]:
     """The file in Pillow. Whatever fails inside is the file's fault."""
     reader = _reader_of(data)
     try:
         picture = reader(io.BytesIO(data))
-        if load:
+        if decoded:
             check_size(picture.height, picture.width)
             if picture.format == "PNG":  # decoding alone does not look at the checksums
                 reader(io.BytesIO(data)).verify()
@@ -121,17 +129,10 @@ def _opened(data: bytes, load: bool = True) -> Iterator[Any]:
 
 
 def _reader_of(data: bytes) -> Any:
-    from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
-
-    for magic, at, reader in (
-        (jpeg.MAGIC, 0, JpegImagePlugin.JpegImageFile),
-        (_PNG, 0, PngImagePlugin.PngImageFile),
-        (b"WEBP", 8, WebPImagePlugin.WebPImageFile),
-        (b"GIF8", 0, GifImagePlugin.GifImageFile),
-        (b"BM", 0, BmpImagePlugin.BmpImageFile),
-    ):
+    """The format's own class: `Image.open` would try others, and has a pixel limit of its own."""
+    for name, (magic, at) in _FORMATS.items():
         if data.startswith(magic, at):
-            return reader
+            return getattr(load(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
     raise DataError(
         f"expected a JPEG, PNG, WebP, GIF or BMP file, found {len(data):,} bytes "
         f"that start with {data[:12]!r}"
@@ -144,8 +145,6 @@ def _orientation(picture: Any) -> Orientation:
 
 
 def _converted(picture: Any, mode: str) -> Any:
-    from PIL import Image
-
     if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
         values, clear = np.asarray(picture), picture.info.get("transparency", -1)
         grey_and_alpha = np.dstack([values >> 8, (values != clear) * 255]).astype(np.uint8)

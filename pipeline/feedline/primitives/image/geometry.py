@@ -10,6 +10,7 @@ from feedline.elements.columns import Column, Dense
 from feedline.elements.spec import ArraySpec
 from feedline.expr.primitive import Array, Loose
 from feedline.expr.typing import dtype_of, shape_of
+from feedline.loading import lazy
 from feedline.primitives.image.pictures import (
     Box,
     Pixels,
@@ -27,6 +28,8 @@ from feedline.primitives.image.pictures import (
 from feedline.primitives.image.resampling import check_resampling, resampled
 from feedline.primitives.library import one_of, real_number, whole_number
 from feedline_wire import DataError, SpecError
+
+cv2 = lazy("cv2")
 
 _TRIES = 10
 _MOST_PADDING = 1 << 12
@@ -176,8 +179,6 @@ def _random_box(shape: tuple[int, ...], scale: Any, ratio: Any, drawn: list[floa
 def _flipped(image: Pixels, vertical: bool) -> Pixels:
     if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
         return np.flip(image, 0 if vertical else 1).copy()
-    import cv2
-
     return cv2.flip(image, 0 if vertical else 1)
 
 
@@ -205,7 +206,7 @@ def _random_flips(
 @transform(_random_flip_rule, whole=_random_flips)
 def random_flip(image: Array, vertical: bool = False, p: float = 0.5, seed: Array = None) -> Pixels:
     """The picture, flipped with probability `p`."""
-    return _flipped(image, vertical) if draws(seed, 1)[0] < p else image  # type: ignore[no-any-return]
+    return _flipped(image, vertical) if draws(seed, 1)[0] < p else image
 
 
 def _pad_rule(image: Any, padding: Any, mode: Any, fill: Any) -> ArraySpec:
@@ -225,7 +226,7 @@ def _padded(pictures: Pixels, padding: Any, mode: Any, fill: Any) -> Pixels:
     widths = [(0, 0), (rows, rows), (columns, columns), (0, 0)][: pictures.ndim]
     if mode == "constant":
         return np.pad(pictures, widths, constant_values=fill)
-    return np.pad(pictures, widths, mode)  # type: ignore[no-any-return]
+    return np.pad(pictures, widths, mode)
 
 
 def _pads(
@@ -241,4 +242,4 @@ def pad(
     image: Array, padding: Any, mode: str = "constant", fill: Any = 0, mask_fill: Any = 0
 ) -> Pixels:
     """The picture with a border: `padding` pixels all round, or (rows, columns) on each side."""
-    return _padded(image[None], padding, mode, fill)[0]  # type: ignore[no-any-return]
+    return _padded(image[None], padding, mode, fill)[0]

@@ -5,9 +5,12 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from feedline.loading import lazy
 from feedline.primitives.image.orientation import EXIF_PREFIX, Orientation, orientation_in
 from feedline.primitives.image.pictures import Pixels
 from feedline_wire import DataError
+
+simplejpeg = lazy("simplejpeg")
 
 MAGIC = b"\xff\xd8\xff"
 START_OF_SCAN, _EXIF = 0xDA, 0xE1
@@ -65,8 +68,6 @@ def reduced(side: int, reduction: int) -> int:
 
 def decompress(data: bytes | Pixels, height: int, width: int, channels: int) -> Pixels | None:
     """The stored pixels, scaled down to this size. None if the file needs a more lenient reader."""
-    import simplejpeg
-
     try:
         pixels: Pixels = simplejpeg.decode_jpeg(
             data, _COLORSPACES[channels], min_height=height, min_width=width, strict=True

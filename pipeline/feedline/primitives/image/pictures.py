@@ -17,9 +17,11 @@ from feedline.primitives import random
 from feedline.primitives.library import NOW, Public, entry_of, function, published, whole_number
 from feedline_wire import DataError, SpecError
 
-Pixels: TypeAlias = NDArray[Any]
+Pixels: TypeAlias = Any
+"""A NumPy array. The libraries that make and take them have no types."""
 
 MOST_PIXELS = 1 << 27
+MASK_OF = "fl.image.mask_of"
 _SEEDS = 2**63 - 1
 
 
@@ -71,7 +73,8 @@ def channels_of(image: Any) -> tuple[int | None, ...]:
 
 def same_spec(image: Any) -> ArraySpec:
     channels_of(image)
-    return type_of(image)  # type: ignore[no-any-return]
+    spec: ArraySpec = type_of(image)
+    return spec
 
 
 def sides(size: Any) -> tuple[Any, Any]:
@@ -114,7 +117,7 @@ def mask_of(mask: Array, image: Array) -> Pixels:
     """The mask, once it is sure to have the picture's height and width."""
     if mask.shape[:2] != image.shape[:2]:
         raise DataError(f"the mask's size is {mask.shape[:2]}, but the image's {image.shape[:2]}")
-    return mask  # type: ignore[no-any-return]
+    return mask
 
 
 def transform(rule: Public, masks: bool = True, **facts: Any) -> Callable[[Public], Public]:
@@ -146,9 +149,6 @@ def transform(rule: Public, masks: bool = True, **facts: Any) -> Callable[[Publi
         return public
 
     return declare
-
-
-MASK_OF = "fl.image.mask_of"
 
 
 def _seed(builder: Any, seed: Any) -> Any:

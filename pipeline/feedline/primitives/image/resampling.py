@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from feedline.expr.typing import describe, dtype_of
+from feedline.loading import lazy
 from feedline.primitives.image.pictures import Pixels, check_size
 from feedline.primitives.library import one_of
 from feedline_wire import DataError, SpecError
+
+cv2, Image = lazy("cv2"), lazy("PIL.Image")
 
 
 def check_resampling(image: Any, antialias: Any, interpolation: Any) -> None:
@@ -32,8 +35,6 @@ def resampled(
     shrinks = height < pixels.shape[0] or width < pixels.shape[1]
     if antialias and (shrinks or interpolation == "bicubic"):
         return _filtered(pixels, height, width, interpolation)
-    import cv2
-
     kind = cv2.INTER_LINEAR if interpolation == "bilinear" else cv2.INTER_CUBIC
     result: Pixels = cv2.resize(pixels, (width, height), interpolation=kind)
     return result.reshape(height, width, *pixels.shape[2:])
@@ -44,8 +45,6 @@ def _nearest(old: int, new: int) -> Pixels:
 
 
 def _filtered(pixels: Pixels, height: int, width: int, interpolation: str) -> Pixels:
-    from PIL import Image
-
     if pixels.ndim == 3 and (pixels.dtype != np.uint8 or pixels.shape[2] != 3):
         planes = np.moveaxis(pixels, 2, 0)
         return np.dstack([_filtered(plane, height, width, interpolation) for plane in planes])

@@ -103,7 +103,7 @@ def normalize(image: Array, mean: Any = 0.0, std: Any = 1.0, layout: str = "HWC"
 
     `mean` and `std` are numbers, or lists by channel. `layout="CHW"` puts the channels first.
     """
-    return _Normalizer(image, mean, std, layout).stacked([image])[0]  # type: ignore[no-any-return]
+    return _Normalizer(image, mean, std, layout).stacked([image])[0]
 
 
 def _chw(image: Any) -> Pixels:

@@ -1,0 +1,57 @@
+from dataclasses import replace
+
+from feedline.elements.tree import leaves
+from feedline.expr.expression import Call, Expr, holes
+from feedline.expr.function import Function
+from feedline.graph.node import Node
+from feedline.operators.mapping import Map
+from feedline.primitives.image.pictures import MASK_OF
+from feedline.sources.jpeg_parts import decode_later
+
+_CROPS = {
+    f"fl.image.{name}" for name in ("crop", "center_crop", "random_crop", "random_resized_crop")
+}
+
+
+def decode_only_crops(node: Node) -> Node | None:
+    """crop(decode(data)) checks the whole JPEG, but decodes only the blocks under the crop.
+
+    The crop may be in a later map, if those between only pass the picture on. Every call stays in
+    its step, so draws and failures are the same, and a picture that anything else reads is whole.
+    """
+    rewritten = _rewritten(node, set())
+    return None if rewritten is node else rewritten
+
+
+def _rewritten(node: Node, only_cropped: set[int]) -> Node:
+    """`only_cropped` numbers the leaves of the node's output that nothing but crops will read."""
+    if not isinstance(node, Map) or not isinstance(fn := node.fn, Function):
+        return node
+    pictures = _only_cropped(fn, only_cropped)
+    given = {i for i, leaf in enumerate(leaves(fn.parameters)) if leaf in pictures}
+    source = _rewritten(node.input, given) if given else node.input
+    stand_ins = {
+        call: replace(call.primitive, row=decode_later)
+        for call in pictures
+        if isinstance(call, Call)
+        and call.primitive.name == "fl.image.decode"
+        and call not in fn.stand_ins
+    }
+    if not stand_ins and source is node.input:
+        return node
+    return node.copy(input=source, fn=fn.with_stand_ins(stand_ins) if stand_ins else fn)
+
+
+def _only_cropped(fn: Function, outputs: set[int]) -> set[Expr]:
+    cropped: set[Expr] = set()
+    read: set[Expr] = set()
+    for i, leaf in enumerate(leaves(fn.region.outputs)):
+        (cropped if i in outputs else read).update(holes(leaf))
+    for statement in fn.region.statements:
+        if isinstance(statement, Call) and statement.primitive.name in _CROPS:
+            cropped.update(holes(statement.args[0]))
+        elif isinstance(statement, Call) and statement.primitive.name == MASK_OF:
+            read.update(holes(statement.args[0]))  # of the picture it reads only the size
+        else:
+            read.update(statement.inputs)
+    return cropped - read

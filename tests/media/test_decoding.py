@@ -1,0 +1,117 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import feedline as fl
+from tests.support.calling import in_every_way
+from tests.support.pictures import encoded, opened, picture
+
+PIXELS = picture()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "P", "RGBA", "LA", "1", "CMYK"])
+def test_every_kind_of_file_gives_pillows_rgb(mode):
+    formats = {
+        "RGB": ["JPEG", "PNG", "WEBP", "BMP", "GIF"],
+        "L": ["JPEG", "PNG"],
+        "RGBA": ["PNG", "WEBP"],
+        "CMYK": ["JPEG"],
+    }
+    files = [encoded(Image.fromarray(PIXELS).convert(mode), f) for f in formats.get(mode, ["PNG"])]
+    for data, found in zip(files, in_every_way("lambda d: fl.image.decode(d)", files), strict=True):
+        assert found.flags.writeable
+        np.testing.assert_array_equal(found, np.asarray(opened(data).convert("RGB")), strict=True)
+
+
+def test_progressive_grey_and_alpha():
+    data = encoded(PIXELS, progressive=True)
+    assert (fl.image.decode(data) == np.asarray(opened(data))).all()
+    assert (fl.image.decode(data, 4) == np.asarray(opened(data).convert("RGBA"))).all()
+    clear = np.dstack([PIXELS, PIXELS[::-1, :, 0]])
+    assert (fl.image.decode(encoded(clear, "PNG"), 4) == clear).all()
+    for data in (encoded(PIXELS, quality=100, subsampling=0), encoded(PIXELS, "PNG")):
+        luma = PIXELS @ [[0.299], [0.587], [0.114]]
+        assert np.abs(fl.image.decode(data, channels=1) - luma).max() <= 2
+
+
+def test_sixteen_bits_are_scaled_and_not_clipped():
+    values = np.arange(0, 65536, 257, np.uint16).reshape(16, 16)
+    data = encoded(values, "PNG")
+    assert (fl.image.decode(data) == np.arange(256).reshape(16, 16, 1)).all()
+    assert (fl.image.decode_mask(data) == values).all()
+
+
+def test_a_mask_keeps_its_palette_indices():
+    labels = PIXELS[..., 0] % 21
+    mask = Image.fromarray(labels)
+    mask.putpalette(bytes(range(255, 0, -1)))
+    (found,) = in_every_way("lambda d: fl.image.decode_mask(d)", [encoded(mask, "PNG")])
+    np.testing.assert_array_equal(found, labels.astype(np.int32), strict=True)
+    with pytest.raises(fl.DataError, match="one label a pixel"):
+        fl.image.decode_mask(encoded(PIXELS, "PNG"))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_exif_orientation_is_applied(format):
+    for orientation in range(10):
+        data = encoded(PIXELS, format, orientation)
+        upright = np.asarray(ImageOps.exif_transpose(opened(data)))
+        np.testing.assert_array_equal(fl.image.decode(data), upright)
+        assert tuple(fl.image.size_of(data)) == upright.shape[:2]
+
+
+@pytest.mark.parametrize("exif", [b"", b"XX", b"II*\0\xff\xff\xff\x7f", b"MM\0*\0\0\0\x08\xff\xff"])
+def test_broken_exif_is_ignored(exif):
+    data = encoded(PIXELS, exif=b"Exif\0\0" + exif)
+    assert (fl.image.decode(data) == fl.image.decode(encoded(PIXELS))).all()
+
+
+@pytest.mark.parametrize("by", [2, 4, 8])
+def test_a_reduced_scale(by):
+    data, size = encoded(PIXELS), (-(-75 // by), -(-101 // by), 3)
+    draft = opened(data)
+    draft.draft("RGB", (101 // by, 75 // by))
+    np.testing.assert_array_equal(fl.image.decode(data, reduce=by), np.asarray(draft))
+    assert fl.image.decode(data, min_size=75 // by).shape == size
+    assert fl.image.decode(encoded(PIXELS, "PNG"), reduce=by).shape == size
+
+
+def test_a_bad_picture_fails_alone():
+    good = encoded(PIXELS)
+    bad = [b"", b"<html>", good[:20], good[: len(good) // 2] + b"\xff\xd9"]
+    for whole in (good, *(encoded(PIXELS, f) for f in ("PNG", "WEBP", "GIF", "BMP"))):
+        bad.append(whole[: len(whole) * 3 // 4])
+    bad.append(encoded(PIXELS, progressive=True)[:-900])
+    bad.append(encoded(Image.fromarray(PIXELS).convert("CMYK"))[:-900] + b"\xff\xd9")
+    png = encoded(PIXELS, "PNG", compress_level=0)
+    bad.append(png[:500] + bytes([png[500] ^ 1]) + png[501:])
+    files = [each for data in bad for each in (data, good)]
+    dataset = fl.Dataset.from_list(files).map(fl.image.decode)
+    assert len(list(dataset.ignore_errors())) == len(bad)
+    for data in bad:
+        with pytest.raises(fl.DataError, match=r"damaged or cut short|expected a JPEG"):
+            fl.image.decode(data)
+
+
+def test_stray_bytes_between_segments_are_harmless():
+    data = encoded(PIXELS)
+    for odd in (data[:20] + b"\0\0" + data[20:], data[:-2] + bytes(40) + data[-2:], data + b"tail"):
+        assert (fl.image.decode(odd) == fl.image.decode(data)).all()
+
+
+def test_a_huge_picture_is_refused_from_its_header():
+    jpeg, png = encoded(PIXELS), encoded(PIXELS, "PNG")
+    at, chunk = jpeg.index(b"\xff\xc0") + 5, b"IHDR" + struct.pack(">II", 60000, 60000) + png[24:29]
+    for data in (
+        jpeg[:at] + struct.pack(">HH", 60000, 60000) + jpeg[at + 4 :],
+        png[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + png[33:],
+    ):
+        assert fl.image.size_of(data).tolist() == [60000, 60000]
+        crops = fl.Dataset.from_list([data]).map(
+            "lambda d: fl.image.center_crop(fl.image.decode(d), 8)"
+        )
+        with pytest.raises(fl.DataError, match="the limit is 134,217,728 pixels"):
+            list(crops)
