@@ -1,6 +1,7 @@
-"""The record formats in the benchmark of the sources: small records, and ones of an image's size."""
+"""The record formats in the benchmark of the sources, with small and with large records."""
 
 import io
+import os
 import struct
 import tarfile
 from collections.abc import Callable, Iterator
@@ -47,6 +48,16 @@ def read_tfrecord(folder: Path) -> Iterator[int]:
                 data = file.read(struct.unpack_from("<Q", header)[0])
                 count += masked(data) == file.read(4)
         yield count
+
+
+def read_tfrecord_shuffled(size: int, folder: Path) -> Iterator[int]:
+    for path in folder.iterdir():
+        order = np.random.default_rng(0).permutation(path.stat().st_size // (size + 16))
+        with path.open("rb") as file:
+            records = (
+                os.pread(file.fileno(), size + 4, n * (size + 16) + 12) for n in order.tolist()
+            )
+            yield sum(masked(record[:size]) == record[size:] for record in records)
 
 
 def write_tar(size: int, folder: Path, scale: float) -> None:
@@ -111,7 +122,9 @@ def cases_of(label: str, size: int, batch_size: int) -> dict[str, Case]:
     return {
         f"tfrecord-{label}": records,
         f"tfrecord-{label}-shuffled": records._replace(
-            dataset=shuffled(records.dataset), in_tfdata=False
+            dataset=shuffled(records.dataset),
+            bare=partial(read_tfrecord_shuffled, size),
+            in_tfdata=False,
         ),
         f"webdataset-{label}": Case(
             partial(write_tar, size), fl.Dataset.from_webdataset, read_tar, batch_size

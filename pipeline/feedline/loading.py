@@ -37,7 +37,8 @@ class _Lazy:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # asked by tools that look through a module's globals
             raise AttributeError(attribute)
-        return getattr(load(*self.__module_named), attribute)
+        vars(self)[attribute] = value = getattr(load(*self.__module_named), attribute)
+        return value
 
 
 def lazy(name: str, extra: str | None = None) -> Any:

@@ -29,6 +29,14 @@ def test_fixed_length_records(write, compress, any_chunks):
         assert_same_by_index(node)
 
 
+def test_large_fixed_length_records(write):
+    records = [random.Random(n).randbytes(20_000) for n in range(5)]
+    parts = [records[:3], [], records[3:]]
+    files = [write(b"H" + b"".join(part), str(n)) for n, part in enumerate(parts)]
+    node = source("from_fixed_length", files, record_bytes=20_000, header_bytes=1)
+    assert assert_same_however_read(node) == assert_same_by_index(node) == records
+
+
 def test_raw_numbers_that_start_like_zlib(write):
     data = b"\x78\x9c" + bytes(range(254, 0, -1))
     assert b"".join(D.from_fixed_length(write(data), 8)) == data

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.servers import ROOT
 from tests.support.waiting import run_script
 
@@ -23,6 +25,7 @@ def test_threads_may_all_be_the_first_to_need_a_library(tmp_path):
     assert run_script(tmp_path, script) == f"{[False] * 5}\n"
 
 
+@pytest.mark.timeout(600)  # the first run compiles them
 def test_the_kernels_are_fuzzed_with_bounds_checks_on():
     """An access out of bounds is then an IndexError. Checked code has a cache of its own."""
     cache = ROOT / ".pytest_cache" / "checked-kernels"
@@ -37,7 +40,7 @@ def test_the_kernels_are_fuzzed_with_bounds_checks_on():
             "pytest",
             "-q",
             "-k",
-            "mutated or huge or (every and whole)",
+            "mutated or huge or large or (every and whole)",
             *tests,
         ],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache)},

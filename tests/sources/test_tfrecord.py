@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from feedline_wire import DataError
-from tests.support.reading import assert_same_however_read, slots, source
+from tests.support.reading import assert_same_by_index, assert_same_however_read, slots, source
 from tests.support.records import checksum, record_header, tfrecord_bytes
 
 RECORDS = [random.Random(size).randbytes(size) for size in (5, 0, 8, 31, 300, 1)]
@@ -62,3 +62,18 @@ def test_a_huge_length_is_one_failure(write, length, compress):
     first, error = slots(read(write(compress(data))))
     assert first == b"a"
     assert isinstance(error, DataError)
+
+
+def test_large_records_are_checked_too(write):
+    rng = random.Random(0)
+    records = [
+        rng.randbytes(size) for size in (60_001, 3, 40_000, 30_007, 50_002, 20_000, 0, 33_333)
+    ]
+    data = tfrecord_bytes(records)
+    assert assert_same_by_index(read(write(data))) == records
+    for owner, record in enumerate(records):
+        for place in {0, len(record) - 1} if len(record) > 99 else ():
+            at = data.index(record) + place
+            found = slots(read(write(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])))
+            assert "fails its checksum" in str(found.pop(owner))
+            assert found == records[:owner] + records[owner + 1 :]

@@ -30,6 +30,16 @@ def test_samples_arrive(write, format, compress, any_chunks):
         assert_same_by_index(node)
 
 
+def test_large_members(write):
+    samples = [{"__key__": str(n), "a": bytes([n]) * 50_000} for n in range(3)]
+    node = read(
+        write(shard_bytes([*samples, {"__key__": "x", "b": b"y"}])),
+        extensions=["a"],
+        defaults={"a": b"z"},
+    )
+    assert assert_same_by_index(node) == [*samples, {"__key__": "x", "a": b"z"}]
+
+
 def test_what_is_no_sample_is_passed_over(write, any_chunks):
     members = [("x.y", None), ("x/1.JPG", b"j"), ("x/._1.JPG", b"mac"), ("README", b"r" * 999)]
     members += [("x/1.cls", b"c"), ("__meta__/a.json", b"m")]

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
+from feedline.loading import load
 from feedline.python.channel import Channel
 from feedline.python.job import Job, described
 from feedline_wire import RunError
@@ -39,9 +40,7 @@ class Parcel:
 
 class _Worker:
     def __init__(self) -> None:
-        from loky.backend import get_context
-
-        context = get_context("loky")
+        context = load("loky.backend").get_context("loky")
         ours, theirs = context.Pipe()
         with theirs:
             self._process = context.Process(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from feedline.graph.context import Holding
 from feedline.graph.node import Node
+from feedline.loading import load
 from feedline_wire import RunError, SpecError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -17,17 +18,14 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 def _default_limit() -> int:
     """FEEDLINE_MEMORY_BUDGET, or half of the memory that the machine or its container has."""
     if given := os.environ.get("FEEDLINE_MEMORY_BUDGET"):
-        from pydantic import ByteSize, TypeAdapter
-
+        pydantic = load("pydantic")
         try:
-            return int(TypeAdapter(ByteSize).validate_python(given))
+            return int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(given))
         except ValueError:
             raise SpecError(
                 f"FEEDLINE_MEMORY_BUDGET is {given!r}; give a size such as 4GB"
             ) from None
-    import psutil
-
-    limits = [psutil.virtual_memory().total]
+    limits: list[int] = [load("psutil").virtual_memory().total]
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))

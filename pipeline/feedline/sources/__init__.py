@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable
 
 from feedline.loading import load
-from feedline.sources import kernels
+from feedline.sources import attachments, kernels
 from feedline.sources.arrays.source import FromNumpy
 from feedline.sources.columnar.source import FromParquet
 from feedline.sources.csv.source import FromCsv
@@ -37,8 +37,9 @@ __all__ = [
     "ListFiles",
     "Load",
     "ParseExample",
-    "Snapshot",
     "ParseSequenceExample",
+    "Snapshot",
+    "attachments",
     "warm_up",
 ]
 

@@ -13,6 +13,7 @@ from feedline.elements.segments import Indices, offsets_of
 from feedline.loading import lazy
 from feedline.sources.features import DTYPES, Feature
 from feedline.sources.records import (
+    LARGE_BYTES,
     NO_INDICES,
     as_bytes,
     binary_array,
@@ -25,7 +26,6 @@ from feedline_wire import Ragged
 
 kernels = lazy("feedline.sources.kernels.example")
 
-_COPIED_ALONE_FROM = 1 << 13  # bytes; so many are worth the pool's pages, and releasing the GIL
 _NOT_AN_EXAMPLE = "the record is not a valid tf.Example"
 
 
@@ -171,7 +171,7 @@ def records_of(column: Column) -> Any:
         return column.arrow
     items = list(column.rows())
     offsets = offsets_of(np.fromiter(map(len, items), np.int64, len(items)))
-    if offsets[-1] <= _COPIED_ALONE_FROM * len(items):
+    if offsets[-1] <= LARGE_BYTES * len(items):
         return binary_array(b"".join(items), offsets)
     return binary_array(
         np.concatenate([*map(as_bytes, items)], out=pooled(offsets[-1], "u1")), offsets

@@ -1,22 +1,26 @@
 """`from_fixed_length`: records of one size, between a header and a footer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline.elements.block import Block, Cursor, Origins
 from feedline.elements.columns import Strings
 from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import derived, integer
+from feedline.graph.context import Context
+from feedline.graph.pace import BLOCK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.sources.compression import HEAD_BYTES, is_zlib, recognise
 from feedline.sources.listing import pin_key
 from feedline.sources.reader import Cut
-from feedline.sources.records import RECORD_LIMIT, Records
+from feedline.sources.records import LARGE_BYTES, RECORD_LIMIT, Records, objects
 from feedline.sources.seekable import SeekableSource
+from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged, FileStream, Stream
 from feedline_wire import SpecError
 
@@ -32,8 +36,10 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
     record_bytes: int = integer(minimum=1)
     header_bytes: int = integer(minimum=0, default=0)
     footer_bytes: int = integer(minimum=0, default=0)
-    bodies: list[int] | None = derived()
-    """The bytes of each file between its header and its footer, unless any is compressed."""
+    bodies: Indices = derived()
+    """The bytes of each file between its header and its footer."""
+    is_plain: bool = derived(False)
+    """Whether no file is compressed."""
 
     @classmethod
     def spec_without_files(cls, arguments: Mapping[str, Any]) -> Tree:
@@ -54,7 +60,7 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
             lambda: all(self.listing.map(is_plain, range(len(self.listing)))),
         )
         around = self.header_bytes + self.footer_bytes
-        self.settle(bodies=[size - around for size in self.listing.sizes] if plain else None)
+        self.settle(bodies=np.array(self.listing.sizes, np.int64) - around, is_plain=plain)
         return spec
 
     def contents(self, stored: Stream) -> Stream:
@@ -67,11 +73,40 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
 
     @property
     def counts(self) -> Sequence[int] | None:
-        return self.bodies and [-(-b // self.record_bytes) if b >= 0 else 1 for b in self.bodies]
+        counts: list[int] = np.where(
+            self.bodies < 0, 1, -(-self.bodies // self.record_bytes)
+        ).tolist()
+        return counts if self.is_plain else None
 
     @property
     def can_fail(self) -> bool:
-        return not self.bodies or any(b < 0 or b % self.record_bytes for b in self.bodies)
+        return not self.is_plain or bool(
+            ((self.bodies < 0) | (self.bodies % self.record_bytes > 0)).any()
+        )
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        if self.record_bytes <= LARGE_BYTES or self.can_fail or self.listing.is_remote:
+            return super().run(ctx, state)
+        return ctx.parallel(self, self._each, self._spans(ctx, state), self.num_parallel_reads)
+
+    def _spans(self, ctx: Context, state: Any) -> Iterator[tuple[int, Records, Cursor]]:
+        """Runs of large records, under the cursors that the reader would give them."""
+        first, _, position = state or (0, 0, 1)
+        step = min(BLOCK_BYTES // self.record_bytes + 1, ctx.pace(self).limit)
+        order, counts = self.file_order(ctx).tolist(), self.counts or ()
+        for place, file in enumerate(order[first:], first):
+            for start in range(position - 1 if place == first else 0, counts[file], step):
+                ordinals = np.arange(start, min(start + step, counts[file]))
+                records = self.locate(np.full_like(ordinals, file), ordinals)
+                yield file, records, Cursor((place, int(records.starts[0]), start + 1))
+
+    def _each(self, task: tuple[int, Records, Cursor]) -> Block:
+        """They go from the file straight into the objects that the user gets."""
+        file, records, cursor = task
+        with StoredFile(self.listing, file) as stored:
+            items = objects(stored.read_each(records.starts, records.stops))
+        origins = Origins.of(self.listing.paths, self.unit, file, records.positions + 1)
+        return Block(items, records.size, {}, origins, cursor)
 
     def begin(self, stream: Stream) -> tuple[None, int]:
         around = self.header_bytes + self.footer_bytes
@@ -92,15 +127,16 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
         starts = positions * each
         return Cut(Records(data, starts, starts + each, positions, {}), count)
 
-    def locate(self, file: int, ordinals: Indices) -> Records:
-        assert self.bodies
-        if (body := self.bodies[file]) < 0:
-            return Records.failed(_TOO_SHORT)
+    def locate(self, files: Indices, ordinals: Indices) -> Records:
+        bodies = self.bodies[files]
         starts = ordinals * self.record_bytes
-        stops = np.minimum(starts + self.record_bytes, body)
-        last = int(stops[-1] - starts[-1])
-        errors = {len(ordinals) - 1: self._incomplete(last)} if last < self.record_bytes else {}
-        return Records(b"", starts + self.header_bytes, stops + self.header_bytes, ordinals, errors)
+        sizes = np.clip(bodies - starts, 0, self.record_bytes)
+        starts = np.where(bodies < 0, 0, starts + self.header_bytes)
+        errors = {
+            row: self._incomplete(int(sizes[row])) if sizes[row] else _TOO_SHORT
+            for row in np.flatnonzero(sizes < self.record_bytes).tolist()
+        }
+        return Records(b"", starts, starts + sizes, ordinals, errors)
 
     def _incomplete(self, size: int) -> str:
         return (

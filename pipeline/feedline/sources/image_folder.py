@@ -23,9 +23,9 @@ from feedline.sources.access import Access
 from feedline.sources.listing import pin_key
 from feedline.sources.patterns import Selection, find_folders, join
 from feedline.sources.reader import ListedSource
-from feedline.sources.records import RECORD_LIMIT
+from feedline.sources.records import RECORD_LIMIT, objects
 from feedline.sources.remote import urls
-from feedline.sources.stored import StoredFile
+from feedline.sources.stored import read_whole
 from feedline_wire import SpecError
 
 EXTENSIONS = "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm avif jp2".split()  # noqa: SIM905
@@ -139,15 +139,8 @@ class FromImageFolder(ListedSource, op="from_image_folder"):
         return False
 
     def read(self, ctx: Context, indices: Indices) -> Block:
-        def image(file: int) -> bytes:
-            with StoredFile(self.listing, file) as stored:
-                return stored.read_at(0, stored.size)
-
-        images = self.listing.map(image, indices.tolist())
-        columns = {
-            "image": Dense(np.fromiter(images, object, len(images))),
-            "label": Dense(self.labels[indices]),
-        }
+        images = self.listing.map(partial(read_whole, self.listing), indices.tolist())
+        columns = {"image": objects(images), "label": Dense(self.labels[indices])}
         origins = Origins.of(self.listing.paths, "image", indices, np.ones_like(indices))
         return Block(columns, len(indices), {}, origins)
 

@@ -188,7 +188,7 @@ class FileSource(ListedSource):
                     position += cut.passed
                     size = min(size * _GROWTH, BLOCK_BYTES)
 
-    def _placed(self, records: Records, file: int, position: int) -> Records:
+    def _placed(self, records: Records, file: int | Indices, position: int) -> Records:
         origins = Origins.of(self.listing.paths, self.unit, file, records.positions + position)
         return records._replace(positions=origins.codes)
 

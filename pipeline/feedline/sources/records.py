@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.elements.columns import Column, Dense, Strings
 from feedline.elements.segments import Indices
 from feedline.loading import lazy
 
@@ -15,6 +16,8 @@ pa = lazy("pyarrow")
 
 RECORD_LIMIT = 256 << 20
 """The most bytes in a record, a sample or an image."""
+LARGE_BYTES = 1 << 14
+"""From this size on, a call for each item costs less than one more copy of them all."""
 NO_INDICES: Indices = np.zeros(0, np.int64)
 
 
@@ -45,6 +48,21 @@ def spans_as_binary(data: Any, starts: Indices, stops: Indices) -> Any:
 
 def slices(data: bytes, starts: Indices, stops: Indices) -> list[bytes]:
     return [data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+def are_large(starts: Indices, stops: Indices) -> bool:
+    return int((stops - starts).sum()) > LARGE_BYTES * len(starts)
+
+
+def objects(items: Sequence[bytes]) -> Dense:
+    return Dense(np.fromiter(items, object, len(items)))
+
+
+def bytes_column(data: bytes, starts: Indices, stops: Indices) -> Column:
+    """Spans of a buffer. Large ones become the very objects that the user will get."""
+    if are_large(starts, stops):
+        return objects(slices(data, starts, stops))
+    return Strings(spans_as_binary(data, starts, stops))
 
 
 def pooled(size: int, dtype: Any) -> NDArray[Any]:

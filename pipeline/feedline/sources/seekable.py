@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -20,21 +19,13 @@ from feedline.graph.node import UNKNOWN, Node
 from feedline.graph.pace import BLOCK_BYTES
 from feedline.sources.index_files import RecordIndex, load_index, store_index
 from feedline.sources.reader import Chunk, FileSource
-from feedline.sources.records import Records, join_records
-from feedline.sources.stored import StoredFile
+from feedline.sources.records import Records
+from feedline.sources.stored import read_across
 from feedline.sources.streams import FileStream
 
 _INDEX_FORMAT = 1
 _builders: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 _builders_guard = threading.Lock()
-
-
-def shares(offsets: Indices, indices: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each run between two offsets that holds some of the sorted indices, and those from 0."""
-    runs = np.searchsorted(offsets, indices, "right") - 1
-    edges = [0, *(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(indices)]
-    for start, stop in pairwise(edges):
-        yield int(runs[start]), indices[start:stop] - offsets[runs[start]]
 
 
 def read_sorted(indices: Indices, read: Callable[[Indices], Block]) -> Block:
@@ -53,8 +44,8 @@ class SeekableSource(FileSource):
         """How many slots each file has; None without random access."""
         raise NotImplementedError
 
-    def locate(self, file: int, ordinals: Indices) -> Records:
-        """Some records of a file, without `data`: the starts and stops are in the file."""
+    def locate(self, files: Indices, ordinals: Indices) -> Records:
+        """Some records without `data`: the starts and stops are in each one's file."""
         raise NotImplementedError
 
     @property
@@ -69,18 +60,15 @@ class SeekableSource(FileSource):
         order = self.file_order(ctx)
         offsets = offsets_of(np.array(self.counts, np.int64)[order])
 
-        def in_file(file: int, ordinals: Indices) -> Records:
-            ctx.check_cancelled()
-            records = self.locate(file, ordinals)
-            with StoredFile(self.listing, file) as stored:
-                data, starts = stored.read_spans(records.starts, records.stops)
-            stops = starts + (records.stops - records.starts)
-            return self._placed(records._replace(data=data, starts=starts, stops=stops), file, 1)
-
         def read(wanted: Indices) -> Block:
-            tasks = [(int(order[place]), ordinals) for place, ordinals in shares(offsets, wanted)]
-            parts = self.listing.map(lambda task: in_file(*task), tasks)
-            return self._block(Chunk(join_records(parts), None, Cursor())).unmarked()
+            places = np.searchsorted(offsets, wanted, "right") - 1
+            files = order[places]
+            found = self.locate(files, wanted - offsets[places])
+            data, starts = read_across(self.listing, files, found.starts, found.stops)
+            records = found._replace(
+                data=data, starts=starts, stops=starts + found.stops - found.starts
+            )
+            return self._block(Chunk(self._placed(records, files, 1), None, Cursor())).unmarked()
 
         return read_sorted(indices, read)
 
@@ -123,10 +111,10 @@ class ScannedSource(SeekableSource):
     def _firsts(self) -> Indices:
         return offsets_of(np.array(self.counts, np.int64))
 
-    def locate(self, file: int, ordinals: Indices) -> Records:
+    def locate(self, files: Indices, ordinals: Indices) -> Records:
         index = self._index
         assert index is not None
-        slots = ordinals + self._firsts[file]
+        slots = ordinals + self._firsts[files]
         errors = {}
         if index.errors:
             errors = {i: index.errors[s] for i, s in enumerate(slots.tolist()) if s in index.errors}

@@ -4,25 +4,26 @@ import io
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from contextlib import suppress
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from feedline.elements.segments import Indices
 from feedline.sources.listing import Listing
-from feedline.sources.records import slices
+from feedline.sources.records import are_large, slices
 from feedline.sources.remote.reading import RemoteFile
 from feedline.sources.remote.store import Changed
 from feedline.sources.status import retried
 
 T = TypeVar("T")
 
-_READ_ALONE_FROM = 1 << 14  # bytes; for less, a call costs more than a copy
+# Two spans closer than this are cheaper to read as one.
+_LOCAL_GAP, _REMOTE_GAP = 1 << 12, 1 << 18
 
 
 class _LocalFile:
-    gap_bytes = 1 << 12
-
     def __init__(self, listing: Listing, index: int) -> None:
         self._listing, self._index = listing, index
         self._file, self.opened = listing.open(index)
@@ -63,6 +64,30 @@ class _LocalFile:
 _Open: TypeAlias = _LocalFile | RemoteFile
 
 
+class _Runs(NamedTuple):
+    """The reads that cover some spans."""
+
+    firsts: Indices
+    """The first span of each."""
+    offsets: list[int]
+    sizes: list[int]
+    places: Indices
+    """Where each span starts, once what was read is joined."""
+
+    @staticmethod
+    def of(listing: Listing, starts: Indices, stops: Indices, breaks: Any = False) -> "_Runs":
+        gap = _REMOTE_GAP if listing.is_remote else _LOCAL_GAP
+        apart = np.ones(len(starts) + 1, bool)
+        apart[1:-1] = breaks | (starts[1:] - stops[:-1] > gap)
+        firsts = np.flatnonzero(apart[:-1])
+        offsets = starts[firsts]
+        sizes = stops[apart[1:]] - offsets
+        shifts = sizes.cumsum() - sizes - offsets
+        return _Runs(
+            firsts, offsets.tolist(), sizes.tolist(), starts + shifts[apart[:-1].cumsum() - 1]
+        )
+
+
 class StoredFile(io.RawIOBase):
     """A seekable binary file that is confined, retries, and refuses a file that has changed.
 
@@ -94,25 +119,19 @@ class StoredFile(io.RawIOBase):
 
         There is at least one span. They lie within the file, in order, and do not overlap.
         """
+        runs = _Runs.of(self._listing, starts, stops)
+        return b"".join(self.read_many(runs.offsets, runs.sizes)), runs.places
 
-        def read(file: _Open) -> tuple[bytes, Indices]:
-            apart = np.ones(len(starts) + 1, bool)
-            apart[1:-1] = starts[1:] - stops[:-1] > file.gap_bytes
-            firsts = starts[apart[:-1]]
-            sizes = stops[apart[1:]] - firsts
-            shifts = sizes.cumsum() - sizes - firsts
-            data = b"".join(file.read_many(firsts.tolist(), sizes.tolist()))
-            return data, starts + shifts[apart[:-1].cumsum() - 1]
-
-        return self._attempt(read)
+    def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
+        """Ranges that lie within the file."""
+        return self._attempt(lambda file: file.read_many(offsets, sizes))
 
     def read_each(self, starts: Indices, stops: Indices) -> list[bytes]:
         """The bytes of each span, under the rules of `read_spans`."""
-        if self._listing.is_remote or (stops - starts).mean() < _READ_ALONE_FROM:
+        if self._listing.is_remote or not are_large(starts, stops):
             data, places = self.read_spans(starts, stops)
             return slices(data, places, places + (stops - starts))
-        offsets, sizes = starts.tolist(), (stops - starts).tolist()
-        return self._attempt(lambda file: file.read_many(offsets, sizes))
+        return self.read_many(starts.tolist(), (stops - starts).tolist())
 
     @property
     def stamp(self) -> list[Any]:
@@ -180,3 +199,32 @@ class StoredFile(io.RawIOBase):
         count = self.read_into(self._position, buffer)
         self._position += count
         return count
+
+
+def read_across(
+    listing: Listing, files: Indices, starts: Indices, stops: Indices
+) -> tuple[bytes, Indices]:
+    """`StoredFile.read_spans` for spans in several files. Those of one file are together."""
+    runs = _Runs.of(listing, starts, stops, files[1:] != files[:-1])
+    owners = files[runs.firsts]
+    edges = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
+
+    def read(share: tuple[int, int]) -> list[bytes]:
+        with StoredFile(listing, int(owners[share[0]])) as stored:
+            return stored.read_many(runs.offsets[slice(*share)], runs.sizes[slice(*share)])
+
+    return b"".join(chain.from_iterable(listing.map(read, list(pairwise(edges))))), runs.places
+
+
+def read_whole(listing: Listing, index: int) -> bytes:
+    """A file's contents, with little to pay for each of many small files."""
+    size = listing.sizes[index]
+    if not listing.is_remote:
+        with suppress(OSError):  # `StoredFile` tries again, and tells what is wrong
+            file, status = listing.open(index)
+            with file:
+                data = file.read(size)
+                if len(data) == size and os.fstat(file.fileno()).st_mtime_ns == status.st_mtime_ns:
+                    return data
+    with StoredFile(listing, index) as stored:
+        return stored.read_at(0, size)

@@ -13,7 +13,15 @@ from feedline.expr.outcome import Outcome
 from feedline.loading import lazy
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut
-from feedline.sources.records import RECORD_LIMIT, Records, as_bytes, binary_array, pooled
+from feedline.sources.records import (
+    RECORD_LIMIT,
+    Records,
+    are_large,
+    as_bytes,
+    binary_array,
+    bytes_column,
+    pooled,
+)
 from feedline.sources.seekable import ScannedSource
 from feedline.sources.streams import Stream
 
@@ -70,10 +78,16 @@ class FromTFRecord(ScannedSource, op="from_tfrecord"):
         return Cut(Records(data, starts[:count], stops[:count], np.arange(count), {}), count)
 
     def decode(self, records: Records, layout: None) -> Outcome:
-        offsets = offsets_of(records.stops - records.starts - kernels.FOOTER)
-        payloads, corrupt = pooled(int(offsets[-1]), np.uint8), np.empty(records.size, bool)
-        kernels.copy_checked(as_bytes(records.data), records.starts, offsets, payloads, corrupt)
-        column = Strings(binary_array(payloads, offsets))
+        data, starts, stops = as_bytes(records.data), records.starts, records.stops - kernels.FOOTER
+        corrupt = np.empty(records.size, bool)
+        if are_large(starts, stops):
+            kernels.check(data, starts, stops, corrupt)
+            column = bytes_column(records.data, starts, stops)
+        else:
+            offsets = offsets_of(stops - starts)
+            payloads = pooled(int(offsets[-1]), np.uint8)
+            kernels.copy_checked(data, starts, offsets, payloads, corrupt)
+            column = Strings(binary_array(payloads, offsets))
         if not corrupt.any():
             return Outcome(column, {})
         cause = "the record is corrupt: its data fails its checksum"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.elements.columns import Column, Strings
+from feedline.elements.columns import Column, Strings, concat_columns
 from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
@@ -17,7 +17,15 @@ from feedline.loading import lazy
 from feedline.sources import lines
 from feedline.sources.listing import pin_key
 from feedline.sources.reader import Cut
-from feedline.sources.records import RECORD_LIMIT, Records, as_bytes, pooled, spans_as_binary
+from feedline.sources.records import (
+    RECORD_LIMIT,
+    Records,
+    as_bytes,
+    bytes_column,
+    objects,
+    pooled,
+    spans_as_binary,
+)
 from feedline.sources.seekable import ScannedSource
 from feedline.sources.streams import Stream
 from feedline_wire import SpecError
@@ -200,7 +208,8 @@ class FromWebDataset(ScannedSource, op="from_webdataset"):
         columns: dict[str, Column] = {KEY: Strings(keys)}
         for place, name in enumerate(list(self.spec)[1:]):
             rows = np.flatnonzero(places == place)
-            items = spans_as_binary(records.data, table[rows, tar.DATA], table[rows, tar.DATA_END])
+            starts, stops = table[rows, tar.DATA], table[rows, tar.DATA_END]
+            column = bytes_column(records.data, starts, stops)
             counts = np.bincount(samples[rows], minlength=records.size)
             if (counts != 1).any():
                 default = (self.defaults or {}).get(name)
@@ -208,9 +217,10 @@ class FromWebDataset(ScannedSource, op="from_webdataset"):
                     fail(sample, f"has more than one {self.fields[place]!r}")
                 for sample in np.flatnonzero(counts == 0).tolist() if default is None else ():
                     fail(sample, f"has no {name!r}; give it one in `defaults`, or set `extensions`")
-                chosen = pa.array(np.cumsum(counts) - 1, mask=counts == 0)
-                items = items.take(chosen).fill_null(pa.scalar(default or b"", pa.large_binary()))
-            columns[name] = Strings(items)
+                filler = default.encode() if isinstance(default, str) else default or b""
+                chosen = np.where(counts, np.cumsum(counts) - 1, len(rows))
+                column = concat_columns(column, objects([filler])).take(chosen)
+            columns[name] = column
         if errors:
             kept = np.delete(np.arange(records.size), list(errors))
             columns = {name: column.take(kept) for name, column in columns.items()}

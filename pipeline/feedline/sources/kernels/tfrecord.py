@@ -13,6 +13,7 @@ from feedline.sources.kernels.base import (
     byte,
     index,
     inlined,
+    inner_word,
     kernel,
     operation,
     put_word,
@@ -67,6 +68,11 @@ def _crc_word(state: int, value: int) -> int:
 
 
 @inlined
+def _crc_byte(state: int, value: int) -> Any:
+    return np.int64(_TABLES[0, index((state ^ value) & 255)]) ^ (state >> 8)
+
+
+@inlined
 def _masked(state: int) -> int:
     """The checksum as it is stored."""
     crc = state ^ _LOW
@@ -110,6 +116,34 @@ def copy_checked(data: Any, starts: Any, offsets: Any, payloads: Any, corrupt: A
         while to < end:
             value = byte(data, at)
             payloads[index(to)] = value
-            state = _TABLES[0, index((state ^ value) & 255)] ^ (state >> 8)
+            state = _crc_byte(state, value)
             at, to = at + 1, to + 1
         corrupt[record] = _masked(state) != word(data, at) & _LOW
+
+
+@inlined
+def _fails(data: Any, at: int, end: int, state: int) -> bool:
+    """Whether the checksum at `end` is wrong, given the state at `at`."""
+    while at + 8 <= end:
+        state, at = _crc_word(state, word(data, at)), at + 8
+    while at < end:
+        state, at = _crc_byte(state, byte(data, at)), at + 1
+    return _masked(state) != word(data, end) & _LOW
+
+
+@kernel(BYTES, INTS, INTS, writes(bool))
+def check(data: Any, starts: Any, stops: Any, corrupt: Any) -> None:
+    """Notes which records fail their checksums. Three at once take no longer than one."""
+    last = len(starts) - 1
+    for a in range(0, len(starts), 3):
+        b, c = min(a + 1, last), min(a + 2, last)
+        at_a, at_b, at_c = starts[a], starts[b], starts[c]
+        shared = min(stops[a] - at_a, stops[b] - at_b, stops[c] - at_c, len(data) - at_c) & ~7
+        state_a = state_b = state_c = _LOW
+        for step in range(0, shared, 8):
+            state_a = _crc_word(state_a, inner_word(data, at_a + step))
+            state_b = _crc_word(state_b, inner_word(data, at_b + step))
+            state_c = _crc_word(state_c, inner_word(data, at_c + step))
+        corrupt[a] = _fails(data, at_a + shared, stops[a], state_a)
+        corrupt[b] = _fails(data, at_b + shared, stops[b], state_b)
+        corrupt[c] = _fails(data, at_c + shared, stops[c], state_c)

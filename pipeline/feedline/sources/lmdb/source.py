@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,8 +20,8 @@ from feedline.sources.listing import pin_key
 from feedline.sources.lmdb import pages
 from feedline.sources.patterns import Selection
 from feedline.sources.reader import ListedSource
-from feedline.sources.records import NO_INDICES, slices, spans_as_binary
-from feedline.sources.seekable import read_sorted, shares
+from feedline.sources.records import NO_INDICES, objects, slices, spans_as_binary
+from feedline.sources.seekable import read_sorted
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
 from feedline_wire import FeedlineError, RunError, SpecError
@@ -123,7 +122,7 @@ class FromLmdb(ListedSource, op="from_lmdb"):
         offsets = offsets_of(np.array([tree.entries for tree in self.trees]))
 
         def read(wanted: Indices) -> Block:
-            found = (self._found(ctx, *share) for share in shares(offsets, wanted))
+            found = (self._found(ctx, *share) for share in _shares(offsets, wanted))
             return concat_blocks([self._block(piece) for pieces in found for piece in pieces])
 
         return read_sorted(indices, read)
@@ -161,16 +160,21 @@ class FromLmdb(ListedSource, op="from_lmdb"):
         if not apart.any():
             return Strings(spans_as_binary(entries.data, starts, stops))
         values = np.empty(entries.size, object)
-        values[~apart] = _objects(slices(entries.data, starts[~apart], stops[~apart]))
+        values[~apart] = objects(slices(entries.data, starts[~apart], stops[~apart])).array
         rows = np.flatnonzero(apart)[np.argsort(starts[apart])]
         with self._opened(piece.file) as stored:
             if (starts[rows][1:] < stops[rows][:-1]).any():
                 raise Damaged("it is corrupt")
-            values[rows] = _objects(stored.read_each(starts[rows], stops[rows]))
+            values[rows] = objects(stored.read_each(starts[rows], stops[rows])).array
         return Dense(values)
 
 
-_objects = partial(np.fromiter, dtype=object)
+def _shares(offsets: Indices, indices: Indices) -> Iterator[tuple[int, Indices]]:
+    """Each run between two offsets that holds some of the sorted indices, and those from 0."""
+    runs = np.searchsorted(offsets, indices, "right") - 1
+    edges = [0, *(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(indices)]
+    for start, stop in pairwise(edges):
+        yield int(runs[start]), indices[start:stop] - offsets[runs[start]]
 
 
 def _check_count(found: int, tree: pages.Tree) -> None:

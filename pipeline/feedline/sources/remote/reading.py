@@ -49,9 +49,6 @@ class _Piece(NamedTuple):
 
 
 class RemoteFile:
-    gap_bytes = 1 << 18
-    """Two spans closer than this are cheaper to read as one."""
-
     def __init__(self, fetcher: Fetcher, size: int) -> None:
         self._fetcher, self._size = fetcher, size
         self._pieces: deque[_Piece] = deque()
