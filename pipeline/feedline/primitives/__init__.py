@@ -1,6 +1,7 @@
 """Everything that a function can call. Importing this package fills the table."""
 
 from feedline.primitives import (
+    audio,
     casts,
     composites,
     containers,
@@ -14,10 +15,12 @@ from feedline.primitives import (
     reductions,
     searching,
     shaping,
+    text,
     signals,
 )
 
 __all__ = [
+    "audio",
     "casts",
     "composites",
     "containers",
@@ -31,5 +34,6 @@ __all__ = [
     "reductions",
     "searching",
     "shaping",
+    "text",
     "signals",
 ]

@@ -11,7 +11,7 @@ import numpy as np
 from feedline.elements.spec import BYTES
 from feedline.elements.values import as_array
 from feedline.expr.expression import holes
-from feedline.expr.primitive import Primitive, register
+from feedline.expr.primitive import FUNCTIONS, Primitive, register
 from feedline.expr.typing import describe, dtype_of, is_string
 from feedline_wire import SpecError
 
@@ -41,7 +41,9 @@ def entry_of(namespace: str, row: Public, rule: Public, **facts: Any) -> Primiti
 class _Now:
     """Stands in for the builder outside a traced function, and computes each call at once."""
 
-    def call(self, entry: Primitive, *args: Any, **kwargs: Any) -> Any:
+    def call(self, entry: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(entry, str):
+            return FUNCTIONS[entry](self, *args, **kwargs)  # type: ignore[operator]
         bound = entry.signature.bind(*args, **kwargs)
         for key, value in bound.arguments.items():
             if entry.role(key) == "array" and not isinstance(value, str | bytes | None):

@@ -138,7 +138,7 @@ def transform(rule: Public, masks: bool = True, **facts: Any) -> Callable[[Publi
                 return result
             given |= {"interpolation": "nearest"} if "interpolation" in parameters else {}
             given |= {"fill": given.get("mask_fill", 0)} if "fill" in parameters else {}
-            mask = mask_of(mask, image) if builder is NOW else builder.call(MASK_OF, mask, image)
+            mask = builder.call(MASK_OF, mask, image)
             return result, builder.call(entry, mask, **given)
 
         public = published(entry.name, macro, row)
