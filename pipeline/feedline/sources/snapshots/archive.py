@@ -28,6 +28,7 @@ from feedline_wire import DataError
 
 pa = lazy("pyarrow")
 
+_MOST_SLOTS = 1 << 24
 _KEPT_MESSAGES = 64  # batches' worth
 _UNMAPPED_FROM = 1 << 14  # bytes a row; for such rows, touching their pages again costs little
 
@@ -45,6 +46,8 @@ class Archive:
             self._failed = np.array(manifest.failed, np.int64)
             if (spans < 1).any() or (spans[:, :2].sum(axis=1) > file.size).any():
                 raise ValueError("a batch lies outside the file")
+            if (spans[:, 2] > _MOST_SLOTS).any():
+                raise ValueError("a batch has more rows than any that Feedline writes")
         except (TypeError, ValueError, OverflowError) as error:
             raise self._damaged(str(error)) from None
         self._first_slots = offsets_of(spans[:, 2])
@@ -60,12 +63,12 @@ class Archive:
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (self._listing, self._shown)
 
-    def blocks(
-        self, ctx: Context, node: Node, position: int, workers: Workers = "auto"
-    ) -> Iterator[Block]:
+    def blocks(self, ctx: Context, node: Node, position: int) -> Iterator[Block]:
         """The slots from a position on, each block `at` its own."""
         first = int(np.searchsorted(self._first_slots, position, "right")) - 1
         limit, batches = ctx.pace(node).limit, range(first, len(self._is_checked))
+        # A local batch is copied sooner than it is handed from one thread to another.
+        workers: Workers = "auto" if self._listing.is_remote else 1
         with closing(StoredFile(self._listing, 0)) as file:
             for block in ctx.parallel(node, partial(self._block, file), batches, workers):
                 for start in range(max(position - block.state, 0), len(block), limit):

@@ -14,6 +14,7 @@ pa = lazy("pyarrow")
 
 Bytes: TypeAlias = NDArray[np.uint8]
 INT64: np.dtype[Any] = np.dtype(np.int64)
+_VIEWED_SHARE = 8
 _SLICED_FROM = 128  # bytes a run; shorter runs are quicker to gather through an index array
 
 
@@ -49,12 +50,20 @@ class Field:
         raise NotImplementedError
 
     def view(self, data: Bytes, places: list[int], rows: int) -> Part:
-        """All the rows of one batch, without a copy."""
+        """All the rows of one batch."""
         raise NotImplementedError
 
     def gather(self, data: Bytes, places: Indices, rows: Indices) -> Part:
         """A copy of single rows from any batches. `places[i]` is of the batch of `rows[i]`."""
         raise NotImplementedError
+
+    def _values(self, data: Bytes, start: int, count: int) -> NDArray[Any]:
+        """An array with a base of its own, so that users can be handed it without a copy.
+
+        A small one is copied now: whoever kept it would keep the whole batch alive.
+        """
+        own = np.frombuffer(data.data[start : start + count * self.dtype.itemsize], self.dtype)
+        return own if own.nbytes * _VIEWED_SHARE >= len(data) else own.copy()
 
     def _buffer(self, values: NDArray[Any]) -> Any:
         return pa.py_buffer(np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8))
@@ -79,7 +88,7 @@ class FixedField(Field):
         return pa.FixedSizeListArray.from_arrays(items, self._width) if self._shape else items
 
     def view(self, data: Bytes, places: list[int], rows: int) -> NDArray[Any]:
-        return np.ndarray((rows, *self._shape), self.dtype, data, places[1])
+        return self._values(data, places[1], rows * self._width).reshape(rows, *self._shape)
 
     def gather(self, data: Bytes, places: Indices, rows: Indices) -> NDArray[Any]:
         size = self._width * self.dtype.itemsize
@@ -109,9 +118,8 @@ class RunsField(Field):
 
     def view(self, data: Bytes, places: list[int], rows: int) -> Runs:
         offsets: Indices = np.ndarray(rows + 1, np.int64, data, places[0])
-        values: NDArray[Any] = np.ndarray(offsets[-1], self.dtype, data, places[1])
-        first = offsets[0]
-        return Runs(values[first:], offsets - first) if first else Runs(values, offsets)
+        values = self._values(data, places[1], int(offsets[-1]))
+        return Runs(values[offsets[0] :], offsets - offsets[0])
 
     def gather(self, data: Bytes, places: Indices, rows: Indices) -> Runs:
         firsts, lasts = _items_at(data, places[:, 0] + rows * 8, 16).view(np.int64).reshape(-1, 2).T

@@ -26,7 +26,7 @@ if sys.platform != "win32":
 pa = lazy("pyarrow")
 
 _DRAFT_SUFFIX = ".feedline-draft"
-_OVERHEAD = 512  # bytes that a waiting block, a failure or a row without any takes at least
+_OVERHEAD = 512  # bytes, for each waiting block and each failure
 _UNLOCKED_SECONDS = 60
 
 
@@ -76,7 +76,7 @@ class Draft:
 
     def add(self, block: Block) -> None:
         """The block must not change afterwards."""
-        weight = block.nbytes + _OVERHEAD * (1 + len(block.failures))
+        weight = max(block.nbytes, len(block)) + _OVERHEAD * (1 + len(block.failures))
         step = max(1, len(block) * BLOCK_BYTES // weight)
         for start in range(0, len(block), step):
             piece = block.slice(start, start + step)
