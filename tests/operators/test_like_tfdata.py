@@ -91,3 +91,15 @@ def test_sparse_and_ragged_bytes_may_be_empty():
     assert listed.element_spec == (fl.SparseSpec(bytes, [2]), fl.RaggedSpec(bytes, [1, None]))
     generated = Dataset.from_generator(lambda: iter(elements), listed.element_spec)
     assert [ragged.to_list() for _, ragged in generated] == [[[]], [[b"x"]]]
+
+
+def test_the_rows_of_a_ragged_batch_into_a_ragged_again():
+    rows = fl.Dataset.from_list([[1], [2, 3], [4, 5, 6]]).ragged_batch(3).unbatch().skip(1)
+    assert [batch.to_list() for batch in rows.batch(2)] == [[[2, 3], [4, 5, 6]]]
+    assert [batch.tolist() for batch in rows.padded_batch(1)] == [[[2, 3]], [[4, 5, 6]]]
+
+
+def test_skip_after_shuffled_files_is_refused(tmp_path):
+    (tmp_path / "rows.txt").write_text("a\nb\n")
+    with pytest.raises(fl.SpecError, match="use split"):
+        fl.Dataset.from_text(tmp_path / "rows.txt", shuffle_files=True).skip(1)

@@ -353,6 +353,7 @@ class Generator:
         return recipe.then("take", count=self.pick(-1, 0, 1, 3, 5, 8, 20))
 
     def skip(self, recipe):
+        require(not any(each.arguments.get("shuffle_files") for each in recipe.walk()))
         return recipe.then("skip", count=self.pick(-1, 0, 1, 2, 5, 9))
 
     def shard(self, recipe):

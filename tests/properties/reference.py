@@ -14,6 +14,7 @@ import numpy as np
 
 import feedline as fl
 from feedline import keys
+from feedline.elements.spec import RaggedRowSpec
 from tests.properties import leaves as leaf
 from tests.properties.leaves import Misfit, across, as_element, leaves
 
@@ -372,7 +373,10 @@ class Plain:
         return Plain(slots)
 
     def batch(self, batch_size, drop_remainder=False):
-        return self._batches(batch_size, drop_remainder, stacked)
+        return self._batches(batch_size, drop_remainder, self._stacked)
+
+    def _stacked(self, rows):
+        return stacked(rows) if self.spec is None else across(_stacked_leaf, self.spec, *rows)
 
     def padded_batch(
         self, batch_size, padded_shapes=None, padding_values=None, drop_remainder=False
@@ -395,7 +399,9 @@ class Plain:
         def join(spec, *rows):
             shape = spec.shape if isinstance(spec, fl.ArraySpec) and spec.shape else ()
             varying = [axis for axis, size in enumerate(shape) if size is None]
-            return leaf.stack_ragged(rows, varying[-1] + 1) if varying else leaf.stack(*rows)
+            return (
+                leaf.stack_ragged(rows, varying[-1] + 1) if varying else _stacked_leaf(spec, *rows)
+            )
 
         return self._batches(batch_size, drop_remainder, lambda rs: across(join, self.spec, *rs))
 
@@ -432,7 +438,7 @@ class Plain:
                 continue
             rows.append(slot)
             if (start := len(rows) - span) >= 0 and start % window_shift == 0:
-                yield attempt(stacked, rows[start::window_stride])
+                yield attempt(self._stacked, rows[start::window_stride])
 
     @step
     def bucket_by_sequence_length(
@@ -631,3 +637,7 @@ def best_fit(sequences, length, window):
             else:
                 rows.append([number])
         yield from ([pieces[n] for n in sorted(row)] for row in sorted(rows, key=min))
+
+
+def _stacked_leaf(spec, *rows):
+    return leaf.stack_ragged(rows, 1) if isinstance(spec, RaggedRowSpec) else leaf.stack(*rows)

@@ -92,6 +92,13 @@ class ArraySpec(Typed):
     kind = "array"
 
 
+class RaggedRowSpec(ArraySpec):
+    """An array that was a row of a `Ragged`. As in tf.data, batching makes a `Ragged` again."""
+
+    def with_shape(self, shape: Shape) -> Any:
+        return ArraySpec(self.dtype, shape)
+
+
 class SparseSpec(Typed):
     """A `Sparse`; the shape is its dense shape."""
 

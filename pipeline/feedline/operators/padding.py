@@ -101,7 +101,7 @@ class Padding:
             raise SpecError(
                 f"the padded shape {show_shape(shape)} has over {MOST_PADDED_VALUES} values"
             )
-        return Padding(spec, shape, fill_value(spec, value))
+        return Padding(spec.with_shape(spec.shape), shape, fill_value(spec, value))
 
     def batch_spec(self, size: int | None) -> Typed:
         return self.spec.with_shape((size, *self.shape))

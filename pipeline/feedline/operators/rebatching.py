@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedline.elements.block import Block
-from feedline.elements.spec import ArraySpec, LeafSpec, RaggedSpec
-from feedline.elements.tree import Tree, leaves, map_tree
+from feedline.elements.tree import Tree
 from feedline.graph.arguments import flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Transform
 from feedline.operators.batching import Batch, Batching, Unbatch
-from feedline.operators.unpadded import RaggedBatch
 
 
 class Rebatch(Transform, op="rebatch"):
-    """Cuts batches to another size, as `unbatch` and then `batch` would. `Ragged` stays so."""
+    """Cuts batches to another size, as `unbatch` and then `batch` would."""
 
     batch_size: int = integer(minimum=1)
     drop_remainder: bool = flag(default=False)
@@ -26,9 +24,6 @@ class Rebatch(Transform, op="rebatch"):
         same: dict[str, Any] = {"number": self.number, "name": self.name}
         rows = Unbatch(input=self.input, **same).copy(op=self.op)
         same |= {"batch_size": self.batch_size, "drop_remainder": self.drop_remainder}
-        depths = map_tree(_ragged_depth, self.input.spec, rows.spec)
-        if any(leaves(depths)):
-            return RaggedBatch(input=rows, depths=depths, **same).copy(op=self.op)
         return Batch(input=rows, **same).copy(op=self.op)
 
     @property
@@ -37,8 +32,3 @@ class Rebatch(Transform, op="rebatch"):
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         return self._steps().run(ctx, state)
-
-
-def _ragged_depth(batch: LeafSpec, row: LeafSpec) -> int:
-    """Rows that are themselves `Ragged` need no help to be batched as one."""
-    return int(isinstance(batch, RaggedSpec) and isinstance(row, ArraySpec) and bool(row.shape))

@@ -83,6 +83,11 @@ class Skip(Selecting, op="skip"):
                     "would differ and validation data would leak into training; use split(), "
                     "or give that shuffle reshuffle_each_iteration"
                 )
+            if getattr(step, "shuffle_files", False):
+                raise SpecError(
+                    f"{step.label} reads its files in another order in each epoch, so validation "
+                    "data would leak into training; use split(), or shuffle after the skip"
+                )
             if step not in seen and not step.fixes_input and step.op != "repeat":
                 seen.add(step)
                 pending += step.inputs

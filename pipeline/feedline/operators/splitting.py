@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.elements.columns import Column, Dense, Objects, Varying, concat_columns
 from feedline.elements.segments import Indices
-from feedline.elements.spec import ArraySpec, DatasetSpec, LeafSpec, RaggedSpec
+from feedline.elements.spec import ArraySpec, DatasetSpec, LeafSpec, RaggedRowSpec, RaggedSpec
 from feedline_wire import Ragged, Sparse, SpecError
 
 
@@ -17,7 +17,7 @@ def row_spec(spec: LeafSpec) -> LeafSpec:
         raise SpecError(f"every leaf needs a first dimension to be taken apart; found {spec!r}")
     shape = spec.shape and spec.shape[1:]
     if isinstance(spec, RaggedSpec) and None not in (shape or ())[1:]:
-        return ArraySpec(spec.dtype, shape)
+        return RaggedRowSpec(spec.dtype, shape) if shape else ArraySpec(spec.dtype, shape)
     return spec.with_shape(shape)
 
 

@@ -9,7 +9,14 @@ import numpy as np
 from feedline.elements.block import Block
 from feedline.elements.columns import Column, Dense, Objects, Varying
 from feedline.elements.segments import Indices, offsets_of, run_indices
-from feedline.elements.spec import ArraySpec, DatasetSpec, LeafSpec, RaggedSpec, SparseSpec
+from feedline.elements.spec import (
+    ArraySpec,
+    DatasetSpec,
+    LeafSpec,
+    RaggedRowSpec,
+    RaggedSpec,
+    SparseSpec,
+)
 from feedline.elements.tree import Tree, leaves, map_tree, paths
 from feedline_wire import Ragged, Sparse, SpecError
 
@@ -19,8 +26,8 @@ def batch_spec(spec: LeafSpec, size: int | None) -> LeafSpec:
         raise SpecError(
             f"datasets cannot be batched, found {spec!r}; use flat_map(lambda d: d.batch(n))"
         )
-    if isinstance(spec, RaggedSpec) and spec.shape:
-        return spec.with_shape((size, None, *spec.shape[1:]))
+    if isinstance(spec, RaggedSpec | RaggedRowSpec) and spec.shape:
+        return RaggedSpec(spec.dtype, (size, None, *spec.shape[1:]))
     return spec.with_shape(None if spec.shape is None else (size, *spec.shape))
 
 
@@ -76,7 +83,9 @@ def problems_by_leaf(
 
 def mismatches(spec: LeafSpec, column: Column, offsets: Indices) -> dict[int, str]:
     """The batches whose arrays differ in shape."""
-    if not isinstance(spec, ArraySpec) or spec.is_fixed or isinstance(column, Dense):
+    if not isinstance(spec, ArraySpec) or isinstance(spec, RaggedRowSpec):
+        return {}
+    if spec.is_fixed or isinstance(column, Dense):
         return {}
     firsts = np.repeat(offsets[:-1], np.diff(offsets))
     if isinstance(column, Varying):
@@ -85,12 +94,12 @@ def mismatches(spec: LeafSpec, column: Column, offsets: Indices) -> dict[int, st
     else:
         shapes = [getattr(row, "shape", ()) for row in column.rows()]
         odd = [row for row, first in enumerate(firsts.tolist()) if shapes[row] != shapes[first]]
-    return {
-        int(np.searchsorted(offsets, row, "right"))
-        - 1: f"has the shapes {list(map(int, shapes[firsts[row]]))} and "
-        f"{list(map(int, shapes[row]))} in one batch; use padded_batch or ragged_batch"
-        for row in reversed(odd)
-    }
+    found: dict[int, str] = {}
+    for row, batch in zip(odd, np.searchsorted(offsets[1:], odd, "right").tolist(), strict=True):
+        first, other = (list(map(int, shapes[at])) for at in (firsts[row], row))
+        advice = "use padded_batch or ragged_batch"
+        found.setdefault(batch, f"has the shapes {first} and {other} in one batch; {advice}")
+    return found
 
 
 def stack(spec: LeafSpec, column: Column, offsets: Indices) -> Column:
@@ -99,6 +108,8 @@ def stack(spec: LeafSpec, column: Column, offsets: Indices) -> Column:
         return Objects([stack_sparse(batch, spec) for batch in _runs(column, offsets)])
     if isinstance(spec, RaggedSpec):
         return Objects(list(Ragged(_stack_ragged(list(column.rows())), offsets)))
+    if isinstance(spec, RaggedRowSpec):
+        return stack_as_ragged(spec, 1, column, offsets)
     sizes = np.diff(offsets)
     dense = column.as_dense() if not isinstance(column, Objects) or len(sizes) == 1 else None
     if dense and (sizes == sizes[0]).all():
@@ -108,6 +119,23 @@ def stack(spec: LeafSpec, column: Column, offsets: Indices) -> Column:
         return Varying(flat.values, np.column_stack([sizes, flat.shapes[firsts]]))
     assert isinstance(spec, ArraySpec)
     return Objects([np.array(batch, spec.storage) for batch in _runs(column, offsets)])
+
+
+def stack_as_ragged(spec: Any, depth: int, column: Column, offsets: Indices) -> Column:
+    """Batches of arrays whose first `depth` dimensions vary."""
+    flat = flat_rows(column)
+    rows = int(flat.shapes[:, :depth].prod(axis=1).sum())
+    nested: Any = flat.values.reshape(rows, *spec.shape[depth:])
+    for axis in reversed(range(depth)):
+        lengths = flat.shapes[:, axis].repeat(flat.shapes[:, :axis].prod(axis=1))
+        nested = Ragged(nested, offsets_of(lengths))
+    return Objects(list(Ragged(nested, offsets)))
+
+
+def flat_rows(column: Column) -> Varying:
+    flat = column.as_varying()
+    assert flat is not None, "the rows are arrays of one rank"
+    return flat
 
 
 def _runs(column: Column, offsets: Indices) -> list[list[Any]]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.block import Block
-from feedline.elements.columns import Column, Objects, Varying
-from feedline.elements.segments import Indices, offsets_of, run_indices
+from feedline.elements.columns import Column, Objects
+from feedline.elements.segments import Indices, run_indices
 from feedline.elements.spec import ArraySpec, LeafSpec, RaggedSpec, SparseSpec, as_shape, show_shape
 from feedline.elements.tree import Tree, map_tree
 from feedline.graph.arguments import argument, derived, expected
@@ -17,18 +17,14 @@ from feedline.operators.batching import Batching
 from feedline.operators.stacking import (
     batch_spec,
     batched,
+    flat_rows,
     mismatches,
     problems_by_leaf,
     shapes_of,
     stack,
+    stack_as_ragged,
 )
-from feedline_wire import Ragged, Sparse, SpecError
-
-
-def _flat(column: Column) -> Varying:
-    flat = column.as_varying()
-    assert flat is not None, "the rows are arrays of one rank"
-    return flat
+from feedline_wire import Sparse, SpecError
 
 
 def _depth(spec: LeafSpec) -> int:
@@ -40,44 +36,28 @@ def _depth(spec: LeafSpec) -> int:
 class RaggedBatch(Batching, op="ragged_batch"):
     """Batches elements, making a `Ragged` of each leaf that has an unknown dimension."""
 
-    depths: Tree = derived()
-    """For each leaf, how many of its dimensions become ragged."""
-
     def prepare(self) -> Tree:
-        def batch_of(leaf: Any, depth: int) -> LeafSpec:
-            if not depth:
+        def batch_of(leaf: Any) -> LeafSpec:
+            if not (depth := _depth(leaf)):
                 return batch_spec(leaf, self.known_size)
             return RaggedSpec(leaf.dtype, (self.known_size, *[None] * depth, *leaf.shape[depth:]))
 
-        if self.depths is None:
-            self.settle(depths=map_tree(_depth, self.input.spec))
-        return map_tree(batch_of, self.input.spec, self.depths)
+        return map_tree(batch_of, self.input.spec)
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
-        plan = map_tree(lambda *of_leaf: list(of_leaf), self.input.spec, self.depths)
-
-        def find(leaf: Any, column: Column) -> dict[int, str]:
-            spec, depth = leaf
-            return {} if depth else mismatches(spec, column, offsets)
+        def find(leaf: LeafSpec, column: Column) -> dict[int, str]:
+            return {} if _depth(leaf) else mismatches(leaf, column, offsets)
 
         def join(columns: Tree, offsets: Indices) -> Tree:
-            return map_tree(partial(_ragged, offsets), self.input.spec, self.depths, columns)
+            return map_tree(partial(_joined, offsets), self.input.spec, columns)
 
-        return batched(rows, offsets, self.label, problems_by_leaf(plan, rows.columns, find), join)
+        problems = problems_by_leaf(self.input.spec, rows.columns, find)
+        return batched(rows, offsets, self.label, problems, join)
 
 
-def _ragged(offsets: Indices, spec: Any, depth: int, column: Column) -> Column:
-    if not depth:
-        return stack(spec, column, offsets)
-    flat = _flat(column)
-    nested: Any = flat.values.reshape(
-        int(flat.shapes[:, :depth].prod(axis=1).sum()), *spec.shape[depth:]
-    )
-    for axis in reversed(range(depth)):
-        nested = Ragged(
-            nested, offsets_of(flat.shapes[:, axis].repeat(flat.shapes[:, :axis].prod(axis=1)))
-        )
-    return Objects(list(Ragged(nested, offsets)))
+def _joined(offsets: Indices, spec: LeafSpec, column: Column) -> Column:
+    depth = _depth(spec)
+    return stack_as_ragged(spec, depth, column, offsets) if depth else stack(spec, column, offsets)
 
 
 def _as_row_shape(value: Any) -> list[int | None]:
@@ -120,7 +100,7 @@ class DenseToSparseBatch(Batching, op="dense_to_sparse_batch"):
         return block.without(errors, self.label)
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
-        flat, sizes, rank = _flat(rows.columns), np.diff(offsets), len(self.row_shape)
+        flat, sizes, rank = flat_rows(rows.columns), np.diff(offsets), len(self.row_shape)
         counts = np.diff(flat.offsets)
         # Each value's row in its batch, and its offset in that row, made with one pass over them.
         starts = np.zeros((rows.rows, rank + 1), np.int64)
