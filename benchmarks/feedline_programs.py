@@ -19,9 +19,15 @@ from benchmarks.definitions.operator_cases import CASES, Ingredients
 from benchmarks.definitions.workloads import (
     BOUNDARIES,
     CLICK_DTYPES,
+    CONTEXT,
+    END_OF_TEXT,
     ENDLESS,
     FLOATS,
     INTS,
+    MEAN,
+    SIDE,
+    STD,
+    TOKENIZER,
     bulk_batch,
     labelled_images,
     shards,
@@ -33,6 +39,12 @@ from feedline_client import Client
 def click_features(row: Any) -> Any:
     dense = np.log1p(np.stack([row[name] for name in FLOATS]).astype(np.float32))
     return dense, np.stack([row[name] for name in INTS]) % 100000, row["label"]
+
+
+def augmented(data: bytes, reduce: int) -> Any:
+    image = fl.image.decode(data, reduce=reduce)
+    image = fl.image.random_flip(fl.image.random_resized_crop(image, SIDE, antialias=False))
+    return fl.image.normalize(image, MEAN, STD)
 
 
 def dataset(workload: str, data: str) -> fl.Dataset:
@@ -53,6 +65,15 @@ def dataset(workload: str, data: str) -> fl.Dataset:
             rows = records.parse_example({"tokens": {"dtype": "int64", "shape": [None]}})
             tokens = rows.map(lambda row: row["tokens"])
             return tokens.bucket_by_sequence_length(lambda x: len(x), BOUNDARIES, [64] * 5)
+        case "images" | "photos" | "photos-reduced":
+            records = fl.Dataset.from_tfrecord(files).repeat().shuffle(1000)
+            rows = records.parse_example({"image": {"dtype": "bytes"}, "label": {"dtype": "int64"}})
+            reduce = 2 if workload == "photos-reduced" else 1
+            return rows.map(lambda row: (augmented(row["image"], reduce), row["label"])).batch(64)
+        case "tokens":
+            rows, path = fl.Dataset.from_jsonl(files).repeat(), f"{data}/{TOKENIZER}"
+            ids = rows.map(lambda row: fl.text.tokenize(row["text"], path, append=END_OF_TEXT))
+            return ids.pack(CONTEXT).map(lambda row: row["tokens"]).batch(64)
         case "arrays":
             rows = fl.Dataset.from_tensor_slices(labelled_images(data)).shuffle().repeat()
             return rows.map(lambda image, label: (image.astype(np.float32) / 255, label)).batch(256)
@@ -81,13 +102,13 @@ def served(workload: str, data: str, transport: Literal["http", "websocket"]) ->
 
 
 @contextlib.contextmanager
-def server(data: str, token: str) -> Iterator[str]:
+def server(data: str, token: str, *flags: str) -> Iterator[str]:
     """A real server in another process. Gives its URL once it listens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host, port = probe.getsockname()
     with tempfile.TemporaryDirectory() as state:
         command = [sys.executable, "-m", "feedline_service", "serve"]
-        command += ["--host", host, "--port", str(port), "--data", data, "--state", state]
+        command += ["--host", host, "--port", str(port), "--data", data, "--state", state, *flags]
         with subprocess.Popen(command, env=os.environ | {"FEEDLINE_TOKEN": token}) as process:
             try:
                 while not listens(host, port):

@@ -24,6 +24,14 @@ class Burn:
         return np.full(self.length, total, np.float32)
 
 
+def burn_or_fail(index: int, loops: int) -> np.ndarray:
+    """As `Burn`, for a server to name. One element in a hundred fails."""
+    result = Burn(loops, RESULT_LENGTHS["small"])(index)
+    if index % 100 == 99:
+        raise ValueError("a planted failure")
+    return result
+
+
 def loops_per_millisecond() -> int:
     probe = Burn(200_000, 1)
     seconds = min(timeit.repeat(lambda: probe(0), timer=time.process_time, number=1, repeat=20))
