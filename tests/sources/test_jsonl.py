@@ -74,6 +74,7 @@ def test_bad_lines_fail_in_their_slots(write, any_chunks):
         ('{"a": 1}\n{"a": "x"}\n', "both int64 and str; choose its type with types"),
         ('[\n{"a": 1},\n]\n', "a JSON object on each line"),
         ("\n", "empty"),
+        pytest.param(lines(*({"m": {n: 1}} for n in range(5000))), "types={'m': 'str'}", id="keys"),
         ('{"a":' * 40 + "1" + "}" * 40, "32 levels"),
     ],
 )

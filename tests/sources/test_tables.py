@@ -72,6 +72,7 @@ def read(request, tmp_path):
         ([1, 2, None], {"defaults": {"a": 0.5}}, "float64", [1, 2, 0.5]),
         (["x", "é", None], {"defaults": {"a": "?"}}, "str", ["x", "é", "?"]),
         ([1, 2, None], {"types": {"a": "float32"}}, "float32", None),
+        (["007", "", str(BIG)], {"types": {"a": int}, "defaults": {"a": 0}}, "int64", [7, 0, BIG]),
         ([1, 2], {"types": {"a": "str"}}, "str", ["1", "2"]),
     ],
 )

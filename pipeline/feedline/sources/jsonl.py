@@ -30,6 +30,7 @@ from feedline_wire import SpecError
 pa, pa_json = lazy("pyarrow"), lazy("pyarrow.json")
 
 _OPEN, _CLOSE, _SPACE = b"{} "
+MOST_KEYS = 4096
 _FIRST_LINES = 64  # from which the kinds are guessed that Arrow then tries on the rest
 _MOST_CELLS = 1 << 23  # in one step: many rare keys would multiply the memory that lines take
 
@@ -75,6 +76,7 @@ class FromJsonl(Table, FileSource, op="from_jsonl"):
                 for run in (rows.slice(0, _FIRST_LINES), rows.slice(_FIRST_LINES, rows.size)):
                     found, errors = self._kind_of(run, kind) if run.size else (Kind(), {})
                     kind = merged([kind, found])
+                    self._check_width(kind)
                     if errors and problem.startswith("the files"):
                         problem = f"{self.listing.paths[file]}: {next(iter(errors.values()))}"
         if kind.type != STRUCT:
@@ -83,6 +85,16 @@ class FromJsonl(Table, FileSource, op="from_jsonl"):
         named = [name for name in self.columns or () if name in (self.types or {})]
         parts = {**kind.parts, **{name: GAP for name in named if name not in kind.parts}}
         return {"kind": replace(kind, parts=parts).to_json()}
+
+    def _check_width(self, kind: Kind) -> None:
+        """Every row gets every key, so keys that differ by line would take quadratic time."""
+        widths = {name: _count_keys(part) for name, part in kind.parts.items() if self.wants(name)}
+        if sum(widths.values()) > MOST_KEYS:
+            widest = max(widths, key=widths.__getitem__)
+            raise SpecError(
+                f"the lines have more than {MOST_KEYS:,} different keys; choose some with "
+                f"`columns`, or keep an object as JSON text with types={{{widest!r}: 'str'}}"
+            )
 
     def _kind_of(self, records: Records, so_far: Kind) -> tuple[Kind, dict[int, str]]:
         if so_far.type == STRUCT and records.size * len(so_far.parts) <= _MOST_CELLS:
@@ -100,7 +112,9 @@ class FromJsonl(Table, FileSource, op="from_jsonl"):
                 if type(each.get(name)) is dict:
                     each[name] = ""  # the user asks for the object's JSON
         if self.columns is not None:
-            objects = [{k: v if self.wants(k) else None for k, v in o.items()} for o in objects]
+            # Of the other keys, the first line's are kept, to suggest in place of a wrong name.
+            others = dict.fromkeys(objects[0]) if so_far.type == NULL else {}
+            objects = [others | {k: v for k, v in o.items() if self.wants(k)} for o in objects]
         return kind_of_values([o for row, o in enumerate(objects) if row not in errors]), errors
 
     def decode(self, records: Records, layout: bool) -> Outcome:
@@ -121,6 +135,10 @@ class FromJsonl(Table, FileSource, op="from_jsonl"):
     @cached_property
     def _type(self) -> Any:
         return arrow_type(self.row)
+
+
+def _count_keys(kind: Kind) -> int:
+    return sum(map(_count_keys, kind.parts.values())) or 1
 
 
 def _guessed_type(kind: Kind) -> Any:

@@ -146,8 +146,9 @@ class FromNumpy(CountedTable, op="from_numpy"):
 
 
 def _step(members: Mapping[str | None, Member]) -> int:
+    """Rows in a block: a power of two, so that usual batches lie within one and need no copy."""
     row_bytes = sum(member.row_bytes for member in members.values())
-    return min(max(BLOCK_BYTES // max(row_bytes, 1), 1), MOST_ROWS)
+    return min(1 << (2 * BLOCK_BYTES // max(row_bytes, 1)).bit_length(), MOST_ROWS)
 
 
 def _kind(dtype: np.dtype[Any], shape: tuple[int, ...], name: str | None, depth: int = 0) -> Kind:

@@ -108,7 +108,7 @@ def parse_rows(
             return False
         found[width - 1] = stop
         for field in range(width):
-            at, end, kind = start, np.int64(found[index(field)]), kinds[index(field)]
+            at, end, kind = start, int(found[index(field)]), kinds[index(field)]
             place, start = index(places[index(field)]), end + 1
             if kind == OTHER:
                 continue
@@ -141,7 +141,7 @@ def parse_rows(
 
 @inlined
 def _field_start(starts: Any, ends: Any, width: int, field: int, row: int) -> int:
-    return np.int64(ends[index(row * width + field - 1)]) + 1 if field else starts[index(row)]
+    return int(ends[index(row * width + field - 1)] + 1 if field else starts[index(row)])
 
 
 @kernel(INTS, reads(np.int32), INT, INT)

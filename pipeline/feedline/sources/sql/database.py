@@ -1,6 +1,6 @@
 """What `from_sql` asks of a database."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ Check = Callable[[], None]
 
 class Result(NamedTuple):
     names: list[str]
-    fetch: Callable[[int], Sequence[tuple[Any, ...]]]
-    """Up to this many more rows; none at the end."""
+    fetch: Callable[[int], list[Any]]
+    """The cells of up to this many more rows, end to end; none at the end."""
 
 
 class Database:

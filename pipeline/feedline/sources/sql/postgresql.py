@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from functools import reduce
+from operator import iadd
 from typing import Any, TypeVar
 
 from feedline.loading import lazy
@@ -136,4 +138,4 @@ class Postgresql(Database):
             with session.cursor(ordered) as cursor:
                 session.call(cursor.scroll, start)
                 names = [column.name for column in cursor.description]
-                yield Result(names, lambda count: session.call(cursor.fetchmany, count))
+                yield Result(names, lambda n: reduce(iadd, session.call(cursor.fetchmany, n), []))

@@ -15,6 +15,7 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import argument, derived, expected, text
 from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN
+from feedline.graph.pace import BLOCK_BYTES
 from feedline.graph.scope import current_scope, parse_databases
 from feedline.loading import lazy
 from feedline.sources.sql.database import Database
@@ -31,7 +32,7 @@ sqlalchemy = lazy("sqlalchemy")
 BUILD_SECONDS = 60
 """How long a query may take to show its columns."""
 _CONNECTION_STRING = re.compile(r"://|\b(password|dbname|host)\s*=")
-_MOST_FETCHED = 4096
+_MOST_FETCHED = 8192
 
 
 def _as_database(value: Any) -> str:
@@ -112,19 +113,20 @@ class FromSql(Table, op="from_sql"):
                         raise SpecError(f"several columns are called {name!r}; name them with AS")
                 parts = {name: known.get(name, Kind()) for name in names}
                 left, count = sampling.WHOLE_UP_TO, 1
-                while left > 0 and (rows := fetch(count)):
-                    for name, values in self._columns(names, rows).items():
+                while left > 0 and (cells := fetch(count)):
+                    for name, values in self._columns(names, cells).items():
                         parts[name] = merged([parts[name], kind_of_values(values)])
-                    row_bytes = _size_of(rows[0]) + _size_of(rows[-1]) >> 1
-                    left -= row_bytes * len(rows)
-                    count = min(count * 8, _MOST_FETCHED, sampling.WHOLE_UP_TO // row_bytes + 1)
+                    row_bytes = (
+                        _size_of(cells[: len(names)]) + _size_of(cells[-len(names) :])
+                    ) // 2
+                    left -= row_bytes * count
+                    count = min(count * 8, _MOST_FETCHED, BLOCK_BYTES // row_bytes + 1)
         except RunError as error:
             raise SpecError(str(error)) from None
         return {"kind": Kind(STRUCT, parts=parts).to_json(), "facts": facts}
 
-    def _columns(self, names: list[str], rows: Sequence[Any]) -> dict[str, Sequence[Any]]:
-        columns = zip(names, zip(*rows, strict=True), strict=True)
-        return {name: values for name, values in columns if self.wants(name)}
+    def _columns(self, names: list[str], cells: list[Any]) -> dict[str, list[Any]]:
+        return {name: cells[at :: len(names)] for at, name in enumerate(names) if self.wants(name)}
 
     @property
     def cardinality(self) -> int:
@@ -137,18 +139,19 @@ class FromSql(Table, op="from_sql"):
         position, pace, files = state or 0, ctx.pace(self), (self.database,)
         facts = self.surveyed()["facts"]
         with self.blamed(), self.opened.rows(facts, position, ctx.check_cancelled) as result:
-            while rows := result.fetch(min(pace.rows, _MOST_FETCHED)):
+            while cells := result.fetch(min(pace.rows, _MOST_FETCHED)):
+                rows = len(cells) // len(result.names)
                 errors: dict[int, str] = {}
                 arrays = {
                     name: array_of(values, self.row.parts[name], errors)
-                    for name, values in self._columns(result.names, rows).items()
+                    for name, values in self._columns(result.names, cells).items()
                 }
-                outcome = arrow.convert(arrays, len(rows), self.row, errors)
-                origins = Origins.of(files, "row", 0, np.arange(len(rows)) + (position + 1))
-                block = Block(None, len(rows), {}, origins).mapped(*outcome, self.label)
-                pace.record(len(rows), block.nbytes)
+                outcome = arrow.convert(arrays, rows, self.row, errors)
+                origins = Origins.of(files, "row", 0, np.arange(rows) + (position + 1))
+                block = Block(None, rows, {}, origins).mapped(*outcome, self.label)
+                pace.record(rows, block.nbytes)
                 yield block.at(position)
-                position += len(rows)
+                position += rows
 
 
 def _size_of(row: Sequence[Any]) -> int:

@@ -5,6 +5,9 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import reduce
+from itertools import islice
+from operator import iadd
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,11 @@ from feedline_wire import RunError, SpecError
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _UNREPEATABLE = ("random", "randomblob", "current_date", "current_time", "current_timestamp")
 _UNSAFE = ("load_extension", "fts3_tokenizer")
+# What SQLite asks as it sets up a virtual table, such as json_each or a full-text index.
+_FOR_ITSELF: dict[tuple[int, str | None], int] = {
+    (sqlite3.SQLITE_UPDATE, "sqlite_master"): sqlite3.SQLITE_IGNORE,
+    (sqlite3.SQLITE_PRAGMA, "data_version"): sqlite3.SQLITE_OK,
+}
 _MOST_VALUE_BYTES = 256 << 20
 _STEPS_A_CHECK = 1 << 17
 
@@ -63,19 +71,17 @@ class Sqlite(Database):
                 stopped.append(error)
             return bool(stopped)
 
-        def authorize(action: int, _: Any, name: str | None, *__: Any) -> int:
+        def authorize(action: int, subject: str | None, name: str | None, *_: Any) -> int:
             if action == sqlite3.SQLITE_FUNCTION and name in _UNREPEATABLE:
                 stopped.append(RunError(f"{name}() would give other rows each time; use shuffle"))
             elif action in _READING or (action == sqlite3.SQLITE_FUNCTION and name not in _UNSAFE):
                 return sqlite3.SQLITE_OK
-            # SQLite asks this for itself as it sets up a table function such as json_each.
-            is_own = action == sqlite3.SQLITE_UPDATE and _ == "sqlite_master"
-            return sqlite3.SQLITE_IGNORE if is_own else sqlite3.SQLITE_DENY
+            return _FOR_ITSELF.get((action, subject), sqlite3.SQLITE_DENY)
 
         def fetch(count: int) -> list[Any]:
-            rows = cursor.fetchmany(count)
+            cells: list[Any] = reduce(iadd, islice(cursor, count), [])
             confirm()
-            return rows
+            return cells
 
         confirm()
         # Without `immutable`, reading a file in WAL mode leaves two more files beside it.

@@ -19,6 +19,7 @@ from feedline.sources import lines
 from feedline.sources.tables.kinds import ITEM, LIST, STRUCT, Kind, deeper
 from feedline.sources.tables.targets import EXACT, Target, narrowed, rounded
 from feedline.sources.tables.times import parse_times
+from feedline.sources.tables.values import array_of
 from feedline_wire import Ragged, SpecError
 
 pa, pc = lazy("pyarrow"), lazy("pyarrow.compute")
@@ -32,9 +33,10 @@ Axis = int | Indices
 
 def plain(array: Any) -> Any:
     """The array without the wrappers and encodings that change no value."""
-    type = array.type
     if isinstance(array, pa.ChunkedArray):
-        return plain(array.chunk(0) if array.num_chunks == 1 else array.combine_chunks())
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_primitive(type := array.type):
+        return array
     if isinstance(type, pa.FixedShapeTensorType) and len(type.shape) > 1:
         return _reshaped(array.storage, type.shape, type.permutation)
     if isinstance(array, pa.ExtensionArray):
@@ -144,7 +146,12 @@ def _numbers(array: Any) -> tuple[NDArray[Any], Any]:
         stored = dtype = f"{'f' if pa.types.is_floating(type) else 'u'}{type.byte_width}"
     if not len(array):
         return np.empty(0, dtype), np.False_
-    values = np.frombuffer(array.buffers()[1], stored, len(array), array.offset * type.byte_width)
+    data = whole = array.buffers()[1]
+    # A slice of a message that was read for these rows alone is theirs to hand on, uncopied.
+    while not whole.is_mutable and whole.parent is not None:
+        whole = whole.parent
+    start = data.address - whole.address + array.offset * type.byte_width
+    values = np.frombuffer(whole, stored, len(array), start)
     return values.astype(dtype, copy=False), np.False_
 
 
@@ -241,11 +248,19 @@ def text_column(array: Any, target: Target) -> tuple[Strings, dict[int, str]]:
 
 def _dense_column(array: Any, target: Target) -> tuple[Dense, dict[int, str]]:
     dtype, type, gaps = target.dtype, array.type, _gaps(array)
+    misfit: Any
+    if target.declared and dtype.kind in "iuf" and _text_family(type) == "str":
+        no_numbers: dict[int, str] = {}
+        numbers = array_of(array.to_pylist(), target._replace(found="str"), no_numbers)
+        column, misfits = _dense_column(numbers, target)
+        return column, misfits | no_numbers
     if dtype.kind == "M" and _text_family(type) == "str":
         values = parse_times(array)
         misfit = np.isnat(values)
     elif pa.types.is_primitive(type) > pa.types.is_null(type) or pa.types.is_decimal(type):
         values, misfit = _numbers(array)
+        if values.dtype == dtype and gaps is misfit is np.False_:
+            return Dense(values), {}
         if target.declared and dtype.kind == "f":
             misfit = np.False_
     else:

@@ -68,14 +68,19 @@ def narrowed(values: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], 
     if values.dtype == dtype:
         return values, np.False_
     if dtype.kind in "mM":
-        ticks = np.timedelta64(1, np.datetime_data(values.dtype)) / np.timedelta64(
-            1, np.datetime_data(dtype)
-        )
+        ticks = _tick(values.dtype) / _tick(dtype)
         outside = (np.abs(values.view(np.int64) * ticks) >= 2.0**63) & ~np.isnat(values)
         return np.where(outside, values.dtype.type("NaT"), values).astype(dtype), outside
     with np.errstate(over="ignore", invalid="ignore"):
         result = values.astype(dtype)
     return result, np.isinf(result) != np.isinf(values) if dtype.kind == "f" else result != values
+
+
+def _tick(dtype: np.dtype[Any]) -> Any:
+    """A time dtype's unit, as an array that holds months and years at their mean length."""
+    unit, count = np.datetime_data(dtype)
+    tick = np.array(count, f"timedelta64[{unit}]")
+    return tick.astype("timedelta64[s]") if unit in "YM" else tick
 
 
 def rounded(integers: NDArray[Any]) -> NDArray[np.bool_]:

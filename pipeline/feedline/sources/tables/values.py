@@ -34,6 +34,7 @@ _DTYPES = {
     time: "timedelta64[us]",
     timedelta: "timedelta64[us]",
 }
+_MOST_DIGITS = 308
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -131,6 +132,11 @@ def array_of(values: Sequence[Any], target: Target, errors: dict[int, str]) -> A
 def _fitted(value: Any, target: Target) -> Any:
     if value is None:
         return None
+    if type(value) is str and target.declared and _held_as(target) in (int, float):
+        with suppress(ArithmeticError):
+            number = Decimal(value) if value.strip() else None
+            if number is None or (number.is_finite() and number.adjusted() < _MOST_DIGITS):
+                return _fitted(number, target)
     if target.found == LIST and type(value) is list:
         return [_fitted(item, target.parts[ITEM]) for item in value]
     if target.found == STRUCT and type(value) is dict:
@@ -139,7 +145,7 @@ def _fitted(value: Any, target: Target) -> Any:
         with suppress(OverflowError, UnicodeError, RecursionError):
             if (fitted := _fitted_leaf(value, target)) is not None:
                 return fitted
-    raise _Misfit(target.cannot_hold(value))
+    raise _Misfit(target.cannot_hold(str(value) if type(value) is Decimal else value))
 
 
 def _fitted_leaf(value: Any, target: Target) -> Any:
