@@ -10,17 +10,20 @@ workload defines is a failure.
   tfdata-plain   the steps element by element, with AUTOTUNE and prefetch
   tfservice      the tuned pipeline on the tf.data service, in another process
   torch          a DataLoader of whole batches, where that is competitive
-  limit          bare NumPy, Arrow or socket calls on all cores, with no framework
+  datasets       Hugging Face `datasets`, streaming, tuned to keep tokens in Arrow and NumPy
+  datasets-plain the same with batched maps over lists, as it is usually written
+  limit          bare NumPy, Arrow, JPEG or socket calls on all cores, with no framework
 """
 
+import subprocess
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.definitions.workloads import WORKLOADS
+from benchmarks.definitions.workloads import TOKENIZER, WORKLOADS
 from benchmarks.harness.contest import Contest, command_line, one_of, positive
 from benchmarks.harness.job import Contestant, Job
-from benchmarks.harness.launch import WORK
+from benchmarks.harness.launch import CHECKOUT, WORK
 from benchmarks.harness.results import Row, Summaries, cells, ratio, ratio_text
 
 
@@ -32,18 +35,23 @@ class Entry(NamedTuple):
 
 
 LOCAL = WORKLOADS.keys() - {"bulk"}
-LOCAL_RIVALS, SERVED_RIVALS = ("tfdata", "limit"), ("tfservice", "limit")
+LOCAL_RIVALS, SERVED_RIVALS = ("tfdata", "datasets", "limit"), ("tfservice", "limit")
+RIVALS = ("tfdata", "tfservice", "datasets", "limit")
 SERVED = "feedline_programs:served"
 ENTRIES = {
     "feedline": Entry("feedline_programs:in_process", LOCAL, LOCAL_RIVALS),
     "feedline-async": Entry("feedline_programs:in_process_async", LOCAL, LOCAL_RIVALS),
-    "tfdata": Entry("peers.tfdata:tuned", LOCAL),
+    "tfdata": Entry("peers.tfdata:tuned", LOCAL - {"tokens"}),
     "feedline-http": Entry(SERVED, WORKLOADS, SERVED_RIVALS, {"transport": "http"}),
     "feedline-websocket": Entry(SERVED, WORKLOADS, SERVED_RIVALS, {"transport": "websocket"}),
-    "tfservice": Entry("peers.tfdata:served", WORKLOADS),
-    "tfdata-plain": Entry("peers.tfdata:plain", LOCAL),
+    "tfservice": Entry("peers.tfdata:served", WORKLOADS.keys() - {"tokens"}),
+    "tfdata-plain": Entry("peers.tfdata:plain", LOCAL - {"tokens", "photos-reduced"}),
+    "datasets": Entry("peers.huggingface:tuned", ("tokens",)),
+    "datasets-plain": Entry("peers.huggingface:plain", ("tokens",)),
     "torch": Entry("peers.pytorch:tuned", ("csv", "arrays")),
-    "limit": Entry("peers.limit:on_all_cores", WORKLOADS.keys() - {"examples", "sequences"}),
+    "limit": Entry(
+        "peers.limit:on_all_cores", WORKLOADS.keys() - {"examples", "sequences", "tokens"}
+    ),
 }
 
 
@@ -54,14 +62,14 @@ def tabulate(medians: dict[str, Summaries]) -> list[Row]:
     return [
         {"workload": workload, "contestant": name}
         | cells(summary)
-        | {f"vs {r}": against(summaries, name, r) for r in ("tfdata", "tfservice", "limit")}
+        | {f"vs {r}": against(summaries, name, r) for r in RIVALS}
         for workload, summaries in medians.items()
         for name, summary in summaries.items()
     ]
 
 
 def main() -> None:
-    steps = "".join(f"  {name:<11}{workload.steps}\n" for name, workload in WORKLOADS.items())
+    steps = "".join(f"  {name:<16}{workload.steps}\n" for name, workload in WORKLOADS.items())
     parser = command_line("benchmarks", f"{__doc__}\n{steps}", ENTRIES, warm_up=1.0, seconds=4.0)
     add = parser.add_argument
     add("workloads", nargs="*", type=one_of(WORKLOADS), metavar="WORKLOAD", help="default: all")
@@ -74,6 +82,10 @@ def main() -> None:
     folder = options.data or WORK / f"workloads-seed{options.seed}-scale{options.scale:g}"
     data = contest.launcher.data("workloads", folder, options.seed, options.scale)
     for workload in options.workloads or WORKLOADS:
+        if workload == "tokens" and not Path(data, TOKENIZER).exists():
+            # The one download. It comes first, as contestants are cut off from the network.
+            fetch = ("-m", "benchmarks.peers.huggingface", data)
+            subprocess.run([contest.launcher.peer_python, *fetch], cwd=CHECKOUT, check=True)
         job = Job(workload, WORKLOADS[workload].rows, {"workload": workload, "data": data})
         contestants = [
             Contestant(name, f"benchmarks.{entry.program}", [job], entry.options or {})

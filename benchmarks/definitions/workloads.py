@@ -16,6 +16,13 @@ INTS = tuple(f"c{i}" for i in range(26))
 CLICK_DTYPES = {"label": "int64"} | dict.fromkeys(FLOATS, "float32") | dict.fromkeys(INTS, "int64")
 BOUNDARIES = [64, 128, 256, 512]
 BULK_SHAPE = (64, 224, 224, 3)
+SIDE, MEAN, STD = 224, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+# For a whole picture, since broadcasting over a last axis of three is several times slower.
+GAIN = np.tile(1 / np.array(STD, np.float32) / 255, (SIDE, SIDE, 1))
+BIAS = np.tile(-np.array(MEAN, np.float32) / np.array(STD, np.float32), (SIDE, SIDE, 1))
+PICTURES = ("images", "photos", "photos-reduced")
+PICTURE_LAYOUT = "float32[64,224,224,3] int64[64]"
+TOKENIZER, END_OF_TEXT, CONTEXT = "tokenizer.json", "<|endoftext|>", 1024
 CLICK_LAYOUT = "float32[1024,13] int64[1024,26] int64[1024]"
 
 
@@ -50,6 +57,16 @@ WORKLOADS = {
         "int64[64,*]",
         "32,000 tf.Example of 1-1024 tokens; shuffle(10000); parse; 5 padded buckets",
     ),
+    "images": Workload(
+        64,
+        PICTURE_LAYOUT,
+        "1,800 JPEGs of about 500x375; shuffle(1000); random resized crop; flip; normalize; batch",
+    ),
+    "photos": Workload(64, PICTURE_LAYOUT, "160 JPEGs of 2048x1536; the same"),
+    "photos-reduced": Workload(64, PICTURE_LAYOUT, "those photos, decoded at a reduced scale"),
+    "tokens": Workload(
+        64, "int32[64,1024]", "16,000 texts in JSON Lines; GPT-2's tokenizer; pack(1024); batch"
+    ),
     "arrays": Workload(
         256,
         "float32[256,32,32,3] int64[256]",
@@ -64,8 +81,12 @@ WORKLOADS = {
 }
 
 
+def folder_of(data: str, workload: str) -> Path:
+    return Path(data, workload.removesuffix("-reduced"))
+
+
 def shards(data: str, workload: str) -> list[str]:
-    return sorted(map(str, Path(data, workload).glob("part-*")))
+    return sorted(map(str, folder_of(data, workload).glob("part-*")))
 
 
 def labelled_images(data: str) -> tuple[np.ndarray, np.ndarray]:

@@ -6,11 +6,20 @@ import queue
 import socket
 import threading
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from benchmarks.definitions.workloads import BULK_SHAPE, CORES, bulk_batch, labelled_images, shards
+from benchmarks.definitions.workloads import (
+    BULK_SHAPE,
+    CORES,
+    PICTURES,
+    bulk_batch,
+    labelled_images,
+    shards,
+)
 from benchmarks.harness.job import Batches
+from benchmarks.peers import bare_pictures
 from benchmarks.peers.numpy_steps import Batch, csv_batches, shuffled_indices, unit_images
 
 Chunks = Iterator[list[Batch]]
@@ -66,6 +75,7 @@ def bulk(data: str, core: int) -> Chunks:
 
 
 SOURCES = {"scalars": scalars, "csv": csv, "arrays": arrays, "sparse": sparse, "bulk": bulk}
+SOURCES |= {name: partial(bare_pictures.batches, name) for name in PICTURES}
 
 
 def on_all_cores(workload: str, data: str) -> Batches:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from benchmarks.definitions.operator_cases import SIZES
 from benchmarks.definitions.workloads import CLICK_DTYPES, FLOATS, INTS
+from benchmarks.peers.make_media import documents, jpegs
 
 SHARDS = 8  # rows are dealt to them in turn
 
@@ -33,7 +34,7 @@ def write_lines(folder: Path, suffix: str, header: list[str], lines: list[str]) 
 def example(**features: list[Any]) -> bytes:
     message = tf.train.Example()
     for name, values in features.items():
-        kind = "float_list" if isinstance(values[0], float) else "int64_list"
+        kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(values[0])]
         getattr(message.features.feature[name], kind).value.extend(values)
     return bytes(message.SerializeToString(deterministic=True))
 
@@ -61,8 +62,38 @@ def arrays(out: Path, rng: np.random.Generator, count: int) -> None:
     np.savez(out / "arrays.npz", images=images, labels=rng.integers(10, size=count))
 
 
+def pictures(folder: Path, rng: np.random.Generator, sizes: list[tuple[int, int]]) -> None:
+    """As records, and as files in a folder for each label."""
+    rows = [(data, int(rng.integers(10))) for data in jpegs(rng, sizes)]
+    write_records(folder, (example(image=[data], label=[label]) for data, label in rows))
+    for number, (data, label) in enumerate(rows):
+        (place := folder / "tree" / str(label)).mkdir(parents=True, exist_ok=True)
+        (place / f"{number:06}.jpg").write_bytes(data)
+
+
+def images(out: Path, rng: np.random.Generator, count: int) -> None:
+    sides = rng.integers(334, 417, count).tolist()
+    pictures(out / "images", rng, [(500, s) if rng.random() < 0.75 else (s, 500) for s in sides])
+
+
+def photos(out: Path, rng: np.random.Generator, count: int) -> None:
+    pictures(out / "photos", rng, [(2048, 1536)] * count)
+
+
+def tokens(out: Path, rng: np.random.Generator, count: int) -> None:
+    write_lines(out / "tokens", "jsonl", [], documents(rng, count))
+
+
 def workloads(out: Path, rng: np.random.Generator, scale: float) -> None:
-    for write, count in ((clicks, 48000), (sequences, 32000), (arrays, 20000)):
+    counts = {
+        clicks: 48000,
+        sequences: 32000,
+        arrays: 20000,
+        images: 1800,
+        photos: 160,
+        tokens: 16000,
+    }
+    for write, count in counts.items():
         write(out, rng, max(SHARDS, round(count * scale)))
 
 

@@ -14,10 +14,12 @@ from benchmarks.definitions.workloads import (
     CLICK_DTYPES,
     CORES,
     ENDLESS,
+    PICTURES,
     labelled_images,
     shards,
 )
 from benchmarks.harness.job import Batches
+from benchmarks.peers import tfdata_pictures
 
 CLICK = {name: tf.io.FixedLenFeature([], tf.as_dtype(kind)) for name, kind in CLICK_DTYPES.items()}
 CSV_DEFAULTS = [tf.constant([], feature.dtype) for feature in CLICK.values()]
@@ -58,6 +60,9 @@ def plain_steps(workload: str, data: str) -> Dataset:
             records = tf.data.TFRecordDataset(files).repeat().shuffle(10000)
             rows = records.map(lambda r: tf.io.parse_single_example(r, TOKENS)["tokens"], AUTOTUNE)
             return rows.bucket_by_sequence_length(lambda x: tf.shape(x)[0], BOUNDARIES, [64] * 5)
+        case "images" | "photos":
+            records = tf.data.TFRecordDataset(files).repeat().shuffle(1000)
+            return records.map(tfdata_pictures.plain, AUTOTUNE).batch(64)
         case "arrays":
             rows = Dataset.from_tensor_slices(labelled_images(data))
             return rows.shuffle(len(rows)).repeat().map(to_unit, AUTOTUNE).batch(256)
@@ -70,9 +75,11 @@ def plain_steps(workload: str, data: str) -> Dataset:
 def tuned_steps(workload: str, data: str, start: Tensor | int = 0) -> Dataset:
     """Batches before parsing or mapping, and serial reads, which beat parallel ones."""
 
+    def paths() -> Dataset:
+        return Dataset.from_tensor_slices(shards(data, workload)).shuffle(8).repeat()
+
     def read(opener: Callable[[Tensor], Dataset] = tf.data.TFRecordDataset) -> Dataset:
-        paths = Dataset.from_tensor_slices(shards(data, workload)).shuffle(8).repeat()
-        return paths.flat_map(opener).shuffle(10000).batch(1024)
+        return paths().flat_map(opener).shuffle(10000).batch(1024)
 
     def scalars(x: Tensor) -> Tensor:
         x = x * 2 + 1
@@ -97,6 +104,14 @@ def tuned_steps(workload: str, data: str, start: Tensor | int = 0) -> Dataset:
             rows = read().map(with_buckets, AUTOTUNE).unbatch()
             groups = rows.group_by_window(lambda key, _: key, lambda _, w: w.batch(64), 64)
             return groups.map(lambda _, r: tf.io.parse_example(r, TOKENS)["tokens"], AUTOTUNE)
+        case "images" | "photos" | "photos-reduced":
+            records = paths().interleave(tf.data.TFRecordDataset, 2, 16, AUTOTUNE, False)
+            reduced = workload.endswith("reduced")
+            return (
+                records.shuffle(1000)
+                .map(lambda r: tfdata_pictures.tuned(r, reduced), AUTOTUNE, deterministic=False)
+                .batch(64)
+            )
         case "arrays":
             images, labels = map(tf.constant, labelled_images(data))
             indices = Dataset.range(labels.shape[0]).shuffle(labels.shape[0]).repeat().batch(256)
@@ -121,7 +136,9 @@ def prefetched(dataset: Dataset, *, autotune: bool, serial_maps: bool = False) -
 
 
 def with_tuned_options(dataset: Dataset, workload: str) -> Dataset:
-    return prefetched(dataset, autotune=workload == "bulk", serial_maps=workload == "sparse")
+    return prefetched(
+        dataset, autotune=workload in ("bulk", *PICTURES), serial_maps=workload == "sparse"
+    )
 
 
 def as_arrays(dataset: Dataset) -> Batches:
