@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.elements.columns import Column, column_of, concat_columns
+from feedline.elements.columns import Column, column_of
+from feedline.elements.picking import join, pick
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline_wire import DataError
@@ -138,7 +139,7 @@ class Block:
             rows = row_of[slots]
             failures = {i: self.failures[int(slots[i])] for i in np.flatnonzero(rows < 0).tolist()}
             rows = rows[rows >= 0]
-        columns = map_tree(lambda column: column.take(rows), self.columns) if self.rows else None
+        columns = map_tree(lambda column: pick(column, rows), self.columns) if self.rows else None
         origins = self.origins and self.origins.with_codes(self.origins.codes[rows])
         return Block(columns, len(rows), failures, origins)
 
@@ -236,7 +237,7 @@ def concat_blocks(blocks: Sequence[Block]) -> Block:
             failures.update((size + slot, error) for slot, error in block.failures.items())
         size += len(block)
     filled = [block for block in blocks if block.rows]
-    columns = map_tree(concat_columns, *(block.columns for block in filled)) if filled else None
+    columns = map_tree(join, *(block.columns for block in filled)) if filled else None
     return Block(columns, size - len(failures), failures, _concat_origins(filled), blocks[0].cursor)
 
 

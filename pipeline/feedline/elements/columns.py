@@ -24,7 +24,7 @@ from feedline_wire import Ragged, Sparse
 pa = lazy("pyarrow")
 
 _OBJECT_OVERHEAD = 56
-_JOINED_UP_TO = 1 << 15  # values a row; larger rows are cheaper to leave apart than to copy
+_JOINED_UP_TO = 1 << 11  # values a row; larger rows are cheaper to leave apart than to copy
 
 
 class Column(ABC):
@@ -311,7 +311,8 @@ def _joined(rows: Sequence[Any]) -> Varying | None:
 def concat_columns(*parts: Column) -> Column:
     """The rows of all parts, in order."""
     columns: list[Any] = [part for part in parts if len(part)] or [parts[0]]
-    first, kinds = columns[0], set(map(type, columns))
+    first = columns[0]
+    kinds = {Dense if isinstance(column, Dense) else type(column) for column in columns}
     if len(columns) == 1:
         return columns[0]  # type: ignore[no-any-return]
     if kinds == {Strings}:

@@ -126,8 +126,9 @@ class InMemory(Infallible):
         return self.held.nbytes
 
     def read(self, ctx: Context, indices: Indices) -> Block:
-        if len(indices) == 1:
-            return self.held.slice(int(indices[0]), int(indices[0]) + 1)
+        first, last = int(indices[0]), int(indices[-1])
+        if last - first + 1 == len(indices) and (np.diff(indices) == 1).all():
+            return self.held.slice(first, last + 1)
         return self.held.take(indices)
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:

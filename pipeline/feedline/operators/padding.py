@@ -167,15 +167,21 @@ class Padding:
         """The padded rows, end to end."""
         room = padded.prod(axis=1)
         offsets = offsets_of(room)
-        values = np.full(offsets[-1], self.value, self.spec.storage)
+        values = np.empty(offsets[-1], self.spec.storage)
         in_one_piece = (shapes[:, 1:] == padded[:, 1:]).all()
         if in_one_piece and offsets[-1] < _LONG_ROW * len(room) and (flat := column.as_varying()):
+            values.fill(self.value)
             values[leading_mask(np.diff(flat.offsets), room)] = flat.values
             return values
         for row, (start, stop), shape in zip(
             column.rows(), pairwise(offsets.tolist()), padded.tolist(), strict=True
         ):
-            values[start:stop].reshape(shape)[tuple(map(slice, row.shape))] = row
+            if in_one_piece:
+                values[start : start + row.size] = row.ravel()
+                values[start + row.size : stop] = self.value
+            else:
+                values[start:stop] = self.value
+                values[start:stop].reshape(shape)[tuple(map(slice, row.shape))] = row
         return values
 
 

@@ -111,7 +111,7 @@ def stack(spec: LeafSpec, column: Column, offsets: Indices) -> Column:
     if isinstance(spec, RaggedRowSpec):
         return stack_as_ragged(spec, 1, column, offsets)
     sizes = np.diff(offsets)
-    dense = column.as_dense() if not isinstance(column, Objects) or len(sizes) == 1 else None
+    dense = column.as_dense()
     if dense and (sizes == sizes[0]).all():
         return Dense(dense.array.reshape(len(sizes), sizes[0], *dense.array.shape[1:]))
     if flat := column.as_varying():
