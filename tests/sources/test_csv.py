@@ -99,6 +99,7 @@ def test_tables_as_people_save_them(write, contents, arguments, any_chunks):
         ("Report\n\na;b\n1;2\n3;4\n", {}, "skip_rows"),
         ("Report,,\na,b,c\n1,2,3\n", {}, "skip_rows"),
         ("a,b\nmm,kg\n1,2\n3,4\n", {}, "units"),
+        ("a,b\n,kg\n1,2\n3,4\n", {}, "units"),
         ("a,b\nx,2\ny,4\nTotal,6\n", {}, "comment='Total'"),
         ("a;b\n1,5;2\n", {}, "`decimal`"),
         ('a,b\n"1,234",2\n', {}, "`thousands`"),
