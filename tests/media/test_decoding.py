@@ -37,6 +37,12 @@ def test_progressive_grey_and_alpha():
         assert np.abs(fl.image.decode(data, channels=1) - luma).max() <= 2
 
 
+def test_tiny_pictures_are_decoded_at_full_scale():
+    for side in range(1, 10):
+        data = encoded(PIXELS[-side:, -side:])
+        assert (fl.image.decode(data) == np.asarray(opened(data))).all()
+
+
 def test_sixteen_bits_are_scaled_and_not_clipped():
     values = np.arange(0, 65536, 257, np.uint16).reshape(16, 16)
     data = encoded(values, "PNG")

@@ -96,8 +96,8 @@ class _Scanned(Undecoded):
         length = kernels.cut_scan(
             self._plain, coding.layout, blocks, columns.start, columns.stop, scratch, scan
         )
-        height, width = jpeg.reduced(height, self._reduction), jpeg.reduced(width, self._reduction)
-        pixels = jpeg.decompress(cut[: len(start) + length + _TAIL], height, width, self.shape[2])
+        file = cut[: len(start) + length + _TAIL]
+        pixels = jpeg.decompress(file, (height, width), self._reduction, self.shape[2])
         assert pixels is not None
         return pixels
 

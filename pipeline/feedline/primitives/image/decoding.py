@@ -61,12 +61,11 @@ def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None
         stored = header.height, header.width
         check_size(*stored)
         by = reduction_for(header.orientation.size(*stored), reduce, min_size)
-        height, width = (jpeg.reduced(side, by) for side in stored)
-        if (pixels := jpeg.decompress(data, height, width, channels)) is not None:
+        if (pixels := jpeg.decompress(data, stored, by, channels)) is not None:
             return header.orientation.upright(pixels)
     elif header:
         check_size(header.height, header.width)
-        jpeg.decompress(data, 1, 1, 3)  # only to find damage, which Pillow would paint over
+        jpeg.decompress(data, (1, 1), 8, 3)  # only to find damage, which Pillow would paint over
     with _opened(data) as picture:
         orientation = _orientation(picture)
         by = reduction_for(orientation.size(picture.height, picture.width), reduce, min_size)

@@ -66,8 +66,12 @@ def reduced(side: int, reduction: int) -> int:
     return -(-side // reduction)
 
 
-def decompress(data: bytes | Pixels, height: int, width: int, channels: int) -> Pixels | None:
-    """The stored pixels, scaled down to this size. None if the file needs a more lenient reader."""
+def decompress(
+    data: bytes | Pixels, size: tuple[int, int], by: int, channels: int
+) -> Pixels | None:
+    """The stored pixels, which have this size, reduced. None if a more lenient reader is needed."""
+    # It takes the least of its scales that gives these sides, which for a tiny picture is not 1.
+    height, width = (reduced(side, by) if by > 1 else 0 for side in size)
     try:
         pixels: Pixels = simplejpeg.decode_jpeg(
             data, _COLORSPACES[channels], min_height=height, min_width=width, strict=True
