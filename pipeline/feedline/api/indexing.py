@@ -2,18 +2,21 @@
 
 import sys
 import threading
+from contextlib import suppress
 from types import FrameType
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.api.base import DatasetBase
 from feedline.api.iterator import handed_over
+from feedline.graph.arguments import expected
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, UNKNOWN, Node
 from feedline.operators.holding import Materialize
 from feedline.runtime.gathering import gather_all
-from feedline_wire import SpecError
+from feedline_wire import RunError, SpecError
 
 
 class NotIndexed(SpecError, TypeError):
@@ -38,6 +41,15 @@ def _is_hint(dataset: object, caller: FrameType) -> bool:
     return place == (id(dataset), id(caller), caller.f_lasti)
 
 
+def _as_indices(index: Any, size: int) -> NDArray[Any]:
+    with suppress(TypeError, ValueError):
+        indices = np.arange(*index.indices(size)) if isinstance(index, slice) else np.asarray(index)
+        are_integers = indices.dtype.kind in "iu" or not indices.size
+        if indices.ndim <= 1 and are_integers and not isinstance(index, tuple):
+            return indices
+    raise NotIndexed(*expected("an index: an integer, a slice or a list of integers", index).args)
+
+
 class IndexingMethods(DatasetBase):
     def __bool__(self) -> bool:
         return True
@@ -54,6 +66,12 @@ class IndexingMethods(DatasetBase):
 
     def __getitem__(self, index: Any) -> Any:
         """The element at an index in epoch 0, or a list of them for a slice or many indices."""
+        try:
+            return self._read(index)
+        except MemoryError:
+            raise RunError("these elements do not fit in memory together; ask for fewer") from None
+
+    def _read(self, index: Any) -> Any:
         plan = self.plan
         ctx = Context(plan.scope, plan.options.seed)
         written = self.node.with_indexes(ctx)
@@ -63,15 +81,7 @@ class IndexingMethods(DatasetBase):
                 f"{culprit.label} allows no random access; call materialize() after it"
             )
         size = written.cardinality
-        indices = np.arange(*index.indices(size)) if isinstance(index, slice) else np.asarray(index)
-        if (
-            indices.ndim > 1
-            or (indices.size and indices.dtype.kind not in "iu")
-            or isinstance(index, tuple)
-        ):
-            raise NotIndexed(
-                f"an index is an integer, a slice or a list of integers; found {index!r:.80}"
-            )
+        indices = _as_indices(index, size)
         if not indices.size:
             return []
         for extreme in (int(indices.min()), int(indices.max())):

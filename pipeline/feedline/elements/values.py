@@ -21,6 +21,7 @@ from feedline_wire import Ragged, Sparse, SpecError
 from feedline_wire.dtypes import is_numeric
 
 _INT64 = range(-(2**63), 2**63)
+_MOST_DIMENSIONS = 64
 
 
 class Nested:
@@ -63,12 +64,21 @@ def _as_other_leaf(value: Any) -> Any:
         return bytes(value)
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, int | complex | range) or hasattr(value, "__array__"):
-        return as_element(np.asarray(value))
+    if isinstance(value, int | complex | range) or any(
+        hasattr(value, way) for way in ("__array__", "__array_interface__")
+    ):
+        return as_element(_converted(value))
     raise SpecError(
         f"a value of type {type(value).__name__} cannot be part of an element; "
         "use arrays, numbers, str or bytes, in tuples and dicts"
     )
+
+
+def _converted(value: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(value)
+    except (TypeError, RuntimeError) as error:  # such as a tensor that needs its gradient
+        raise SpecError(f"a {type(value).__name__} cannot become an array: {error}") from None
 
 
 def _checked_sparse(value: Sparse) -> Sparse:
@@ -112,7 +122,7 @@ def as_array(value: Any) -> NDArray[Any]:
     try:
         if isinstance(_first_item(value), str | bytes):
             return _string_array(value)
-        array = np.asarray(value)
+        array = _converted(value)
     except ValueError as error:
         if isinstance(error, SpecError):
             raise
@@ -134,11 +144,10 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def _first_item(value: Any) -> Any:
-    while (
-        isinstance(value, list | tuple | np.ndarray)
-        and getattr(value, "shape", True)
-        and len(value)
-    ):
+    for _ in range(_MOST_DIMENSIONS):  # a list may contain itself
+        is_sequence = isinstance(value, list | tuple | np.ndarray) and getattr(value, "shape", True)
+        if not is_sequence or not len(value):
+            break
         value = value[0]
     return value
 

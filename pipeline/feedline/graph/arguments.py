@@ -36,7 +36,10 @@ def derived(default: Any = None) -> Any:
 
 
 def expected(what: str, found: Any) -> SpecError:
-    return SpecError(f"expected {what}, found {found!r:.80}")
+    try:
+        return SpecError(f"expected {what}, found {found!r:.80}")
+    except RecursionError:
+        return SpecError(f"expected {what}, found a deeply nested {type(found).__name__}")
 
 
 def as_integer(value: Any, minimum: int = INT64_MIN) -> int:

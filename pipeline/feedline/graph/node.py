@@ -77,6 +77,15 @@ class Node(_Frozen, Nested):
             self.settle(spec=self.prepare())
         except (SpecError, AccessError) as error:
             raise type(error)(f"{self.label}: {about}{error}") from error.__cause__
+        except RecursionError:
+            raise SpecError(
+                f"{self.label}: {about}a value is nested too deeply, or contains itself"
+            ) from None
+        except MemoryError:
+            raise RunError(
+                f"{self.label}: {about}there is not enough memory to build it; "
+                "give less data in memory, or read it from files"
+            ) from None
 
     def settle(self, **fields: Any) -> None:
         """Sets fields, while the node is being built and at no other time."""

@@ -17,8 +17,8 @@ from feedline.python.naming import resolve
 from feedline.python.opaque import Opaque
 from feedline.python.probe import Probe, Unlearned
 from feedline.python.producer import Producer
-from feedline.python.results import conformed, loosened
-from feedline_wire import DataError, RunError, SpecError
+from feedline.python.results import conformed, learned
+from feedline_wire import DataError, FeedlineError, RunError, SpecError
 
 
 class _Started(list[Producer]):
@@ -26,6 +26,14 @@ class _Started(list[Producer]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Started, ()
+
+
+def _waiting(producer: Producer) -> Iterator[Any]:
+    """Its items, each made when it is asked for. They all stay for the first run."""
+    seen = 0
+    while items := producer.peek(seen, 1, lambda: None):
+        yield items[0]
+        seen += 1
 
 
 class FromGenerator(Node, op="from_generator"):
@@ -47,16 +55,14 @@ class FromGenerator(Node, op="from_generator"):
         declared = self.fn.spec if self.element_spec is None else self.element_spec
         if declared is not None:
             return declared
-        first = next(
-            iter(self._producer(Probe(current_scope())).peek(0, 1, lambda: None)),
-            DataError("it yields nothing"),
-        )
+        producer = self._producer(Probe(current_scope()))
+        first = next(_waiting(producer), DataError("it yields nothing"))
         if isinstance(first, RunError):
             raise SpecError(f"the generator failed: {first}")
-        return (
-            Unlearned.because(f"{self.label}: {first}")
-            if isinstance(first, DataError)
-            else loosened(spec_of(first))
+        if isinstance(first, DataError):
+            return Unlearned.because(f"{self.label}: {first}")
+        return learned(
+            spec_of(item) for item in _waiting(producer) if not isinstance(item, FeedlineError)
         )
 
     @property

@@ -1,12 +1,14 @@
 """The base of steps that turn each row into one row, and so can be fused and run in parallel."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.elements.block import Block
+from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
+from feedline.expr.limits import BlockTooLarge
 from feedline.graph.arguments import Workers, derived
 from feedline.graph.context import Context
 from feedline.graph.node import Transform
@@ -49,6 +51,10 @@ class RowWise(Transform):
         return run_in_pieces(self, ctx, state, self.apply, self.workers)
 
 
+class _Undone(Block):
+    """A piece of input, in the place of results that would not fit in one block."""
+
+
 def run_in_pieces(
     node: Transform, ctx: Context, state: Any, step: Step, workers: Workers, batch_size: int = 1
 ) -> Iterator[Block]:
@@ -63,15 +69,38 @@ def run_in_pieces(
             yield piece, position
             position += len(piece)
 
-    def work(task: tuple[Block, int]) -> Block:
+    def work(task: tuple[Block, int], pace: Pace = pace) -> Block:
         piece, position = task
         positions = np.arange(position, position + len(piece)) if is_random else None
-        result = (
-            pace.measure(len(piece), lambda: step(ctx, piece, positions)) if piece.rows else piece
-        )
+        result = piece
+        try:
+            if piece.rows:
+                result = pace.measure(len(piece), lambda: step(ctx, piece, positions))
+        except BlockTooLarge:
+            if node.is_stateful or piece.rows == 1:  # calls that have effects are never repeated
+                raise
+            return _Undone(
+                piece.columns,
+                piece.rows,
+                piece.failures,
+                piece.origins,
+                Cursor((piece.cursor, position)),
+            )
         return result.at((piece.cursor, position))
 
-    return ctx.parallel(node, work, pieces(), workers)
+    def finished(block: Block) -> Iterator[Block]:
+        """The block or, one small piece at a time, the results that were too large for it."""
+        if not isinstance(block, _Undone):
+            yield block
+            return
+        cursor, position = block.state
+        piece, slow, start = block.at(*cursor), Pace(len(block) // 2), 0
+        while start < len(piece):
+            part = piece.slice(start, start + slow.rows)
+            yield from finished(work((part, position + start), slow))
+            start += len(part)
+
+    return chain.from_iterable(map(finished, ctx.parallel(node, work, pieces(), workers)))
 
 
 def _piece_size(pace: Pace, waiting: int, batch_size: int, done: int) -> int:

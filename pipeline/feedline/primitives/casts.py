@@ -182,7 +182,7 @@ def _array(builder: Builder, object: Any, dtype: Any = None, *, copy: Any = None
             if unchanged
             else builder.call(_ASARRAY, value, dtype_of(value) if dtype is None else dtype)
         )
-    if holes(value):
+    if type(value) in (list, tuple) and holes(value):
         items = [
             item if is_leaf(item) and dtype is None else _array(builder, item, dtype)
             for item in value

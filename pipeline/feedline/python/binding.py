@@ -14,6 +14,7 @@ from feedline.python.declaration import undeclared
 from feedline.python.naming import resolve
 from feedline.python.opaque import Opaque, holds_datasets
 from feedline.python.probe import MOST_TRIED, Unlearned
+from feedline.python.results import learned
 from feedline_wire import RunError, SpecError
 
 Bound: TypeAlias = Function | Opaque
@@ -93,22 +94,30 @@ def check_arity(fn: Callable[..., Any], count: int) -> None:
 
 
 def _learned(opaque: Opaque, examples: Examples) -> Tree:
-    nothing = Unlearned.because("its input is empty")
+    errors: list[str] = []
+
+    def specs() -> Iterator[Tree]:
+        for arguments in examples():
+            if not isinstance(found := opaque.learn(arguments), str):
+                yield found
+                continue
+            errors.append(found)
+            if len(errors) == MOST_TRIED:
+                return
+
     try:
-        for tried, arguments in enumerate(examples(), 1):
-            found = opaque.learn(arguments)
-            if not isinstance(found, str):
-                return found
-            if tried == 1:
-                nothing = Unlearned.because(
-                    f"{opaque.text} failed on every element, first with {found}"
-                )
-            if tried == MOST_TRIED:
-                raise SpecError(
-                    f"the function failed on the first {tried} elements; if that is expected, "
-                    "declare "
-                    f"its result with @fl.function(element_spec=...). The last error: {found}"
-                )
+        spec = learned(specs())
     except RunError as error:
         raise SpecError(f"while learning what the function gives: {error}") from None
-    return nothing
+    if spec is not None:
+        return spec
+    if len(errors) == MOST_TRIED:
+        raise SpecError(
+            f"the function failed on the first {MOST_TRIED} elements; if that is expected, declare "
+            f"its result with @fl.function(element_spec=...). The last error: {errors[-1]}"
+        )
+    return Unlearned.because(
+        f"{opaque.text} failed on every element, first with {errors[0]}"
+        if errors
+        else "its input is empty"
+    )

@@ -22,6 +22,17 @@ _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft"}
     | {"popitem", "put", "put_nowait", "remove", "setdefault", "update", "write"}
 )
+_STORES = (
+    ("STORE_ATTR", 0),
+    ("STORE_SUBSCR", 1),
+    ("DELETE_SUBSCR", 1),
+    ("STORE_SLICE", 2),
+)
+_AUGMENTS = (
+    (("COPY", 0), ("LOAD_ATTR", 1)),
+    (("COPY", 1), ("COPY", 2)),
+    (("COPY", 2), ("COPY", 3)),
+)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -109,7 +120,9 @@ def users_modules(fn: Callable[..., Any]) -> set[ModuleType]:
 
 def generators(fn: Callable[..., Any]) -> list[Any]:
     """The random generators that it holds on to."""
-    found = (value for value in reachable(fn) if isinstance(value, _GENERATORS))
+    torch = sys.modules.get("torch")
+    kinds = (*_GENERATORS, torch.Generator) if torch else _GENERATORS
+    found = (value for value in reachable(fn) if isinstance(value, kinds))
     return [value for value in found if not isinstance(value, random.SystemRandom)]
 
 
@@ -125,49 +138,77 @@ def changed_state(fn: Callable[..., Any]) -> str | None:
         and fn.__name__ in _CHANGING_METHODS
     ):
         return fn.__name__
+    partials = [value for value in reachable(fn) if isinstance(value, functools.partial)]
     for value in users_functions(fn):
         if value.__name__ not in ("__init__", "__post_init__", "__setstate__") and (
-            name := _changed_by(value)
+            name := _changed_by(value, _kept_parameters(value, partials))
         ):
             return name
     return None
 
 
-def _changed_by(fn: FunctionType) -> str | None:
-    captured = {k: v for k, v in _captured(fn).items() if not isinstance(v, ModuleType | type)}
+def _kept_parameters(fn: FunctionType, partials: list[functools.partial[Any]]) -> set[str]:
+    """The parameters that get the same object in every call: a default, or a partial's value."""
+    names = fn.__code__.co_varnames[: fn.__code__.co_argcount]
+    values = dict(zip(names[::-1], (fn.__defaults__ or ())[::-1], strict=False))
+    values |= fn.__kwdefaults__ or {}
+    for each in partials:
+        if each.func is fn:
+            values |= dict(zip(names, each.args, strict=False)) | each.keywords
+    rebound = {step.argval for step in dis.get_instructions(fn) if step.opname == "STORE_FAST"}
+    return {name for name, value in values.items() if value is not None} - rebound
+
+
+def _changed_by(fn: FunctionType, kept: set[str]) -> str | None:
+    captured = {k: v for k, v in _captured(fn).items() if not isinstance(v, ModuleType)}
     for name, value in captured.items():
         if isinstance(value, Iterator):
             return name
-    outside = {*captured, "self"}
+    outside = {*captured, *kept, "self", *({"cls"} & {*fn.__code__.co_varnames[:1]})}
     for code in _codes(fn.__code__):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
-            name = (
-                step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
-            )
             if step.opname == "STORE_GLOBAL" or (
-                step.opname == "STORE_DEREF" and name in fn.__code__.co_freevars
+                step.opname == "STORE_DEREF" and step.argval in fn.__code__.co_freevars
             ):
-                return str(name)
-            loads = step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST"))
-            if loads and name in outside and _changes_what_is_loaded(steps[index + 1 : index + 6]):
-                return str(name)
+                return str(step.argval)
+            for above, name in enumerate(reversed(_loaded_by(step))):
+                following = (steps[later] for later in range(index + 1, len(steps)))
+                is_class = name == "cls" or isinstance(captured.get(name), type)
+                if name in outside and _changes_what_is_loaded(following, above, is_class):
+                    return name
     return None
 
 
-def _changes_what_is_loaded(following: list[dis.Instruction]) -> bool:
-    """`x.append(...)`, `x.a = ...`, `x.a += ...`, `x[k] = ...` or `x[k] += ...`, also on `x.b`."""
-    while following and following[0].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        if following[0].argval in _CHANGING_METHODS:
+def _loaded_by(step: dis.Instruction) -> tuple[str, ...]:
+    if step.opname == "STORE_FAST_LOAD_FAST":
+        return (step.argval[1],)
+    if not step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
+        return ()
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+
+
+def _changes_what_is_loaded(steps: Iterator[dis.Instruction], above: int, is_class: bool) -> bool:
+    """`x.append(...)`, `x.a = ...`, `x[k] += ...` and the like, also on `x.b` and `x[j]`.
+
+    It follows the value on the stack, where `above` other values lie on top of it.
+    """
+    previous = ("", 0)
+    for step in steps:
+        here = step.opname, above
+        # An augmented assignment starts by copying its target.
+        if here in _STORES or (previous, here) in _AUGMENTS:
             return True
-        following = following[1:]
-    names = [step.opname for step in following]
-    return (
-        names[:1] == ["STORE_ATTR"]
-        or names[:2] == ["COPY", "LOAD_ATTR"]
-        or names[1:2] == ["STORE_SUBSCR"]
-        or names[1:3] == ["COPY", "COPY"]
-    )
+        previous = here
+        if here in (("LOAD_ATTR", 0), ("LOAD_METHOD", 0)):
+            if step.argval in _CHANGING_METHODS and not is_class:
+                return True
+            is_class = False
+        elif here == ("BINARY_SUBSCR", 1):
+            above = 0
+        elif (above := above + dis.stack_effect(step.opcode, step.arg)) <= 0:
+            break
+    return False
 
 
 def code_digest(fn: Callable[..., Any]) -> str:

@@ -18,8 +18,10 @@ from feedline.elements.spec import DatasetSpec
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.expr.outcome import Outcome
 from feedline.python import inspection
+from feedline.python.batched import job_for
+from feedline.python.caller import Caller, random_state_kept
 from feedline.python.declaration import undeclared
-from feedline.python.job import Job, for_user, random_state_kept
+from feedline.python.job import Job, for_user
 from feedline.python.naming import HOW_TO_TRAVEL, Name, name_of
 from feedline.python.results import conformed
 from feedline.python.shipping import parcel_of
@@ -80,7 +82,7 @@ class Opaque:
     @functools.cached_property
     def _job(self) -> Job:
         seeded = not self.declaration.thread_safe and inspection.mentions_random(self._fn)
-        return Job(self._fn, seeded)
+        return job_for(self._fn, seeded)
 
     def keep_in_process(self) -> None:
         """For a function whose calls depend on each other, or that handles datasets."""
@@ -160,7 +162,7 @@ class Opaque:
 
     def starter(self, key: int) -> Callable[[], Any]:
         """A call without arguments, as for a generator function."""
-        return functools.partial(Job(self._fn, seeded=False).call_once, (), key)
+        return functools.partial(Caller(self._fn, seeded=False).call_once, (), key)
 
     @contextlib.contextmanager
     def _in_process(self) -> Iterator[None]:

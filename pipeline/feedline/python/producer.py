@@ -10,7 +10,7 @@ import numpy as np
 from feedline.elements.columns import map_leaf_arrays
 from feedline.elements.tree import Tree, map_tree
 from feedline.elements.values import as_element
-from feedline.python.job import described, is_outage
+from feedline.python.caller import described, is_outage
 from feedline_wire import DataError, FeedlineError, RunError, SpecError
 
 _PATIENCE_SECONDS = 0.02  # for a full block; then whatever has come goes on

@@ -1,7 +1,8 @@
 """Checks what a Python function returned against its spec, and gathers it into columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,20 +10,39 @@ from numpy.typing import NDArray
 
 from feedline.elements.columns import Column, Dense, column_of, map_leaf_arrays
 from feedline.elements.spec import BYTES, TEXT, ArraySpec, DatasetSpec, LeafSpec, common_spec, fits
-from feedline.elements.tree import Tree, map_tree, same_structure
+from feedline.elements.tree import Tree, leaves, map_tree, same_structure
 from feedline.elements.values import as_element, is_empty_strings, spec_of
 from feedline_wire import SpecError
 from feedline_wire.dtypes import kind_of
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
+_BLANK = spec_of(as_element([]))
+_MOST_BLANK = 100
 
-def loosened(spec: Tree) -> Tree:
+
+def learned(specs: Iterable[Tree]) -> Tree:
+    """The spec of a function's results, from those of its first ones; None if there are none.
+
+    An empty list shows no dtype and no rank, so such a leaf is learned from a later result.
+    """
+    known = None
+    for spec in islice(specs, _MOST_BLANK):
+        if known is None:
+            known = spec
+        elif same_structure(known, spec):
+            known = map_tree(lambda old, new: new if old == _BLANK else old, known, spec)
+        if _BLANK not in leaves(known):
+            break
+    return None if known is None else _loosened(known)
+
+
+def _loosened(spec: Tree) -> Tree:
     """What one element tells about the others: structure, dtypes and ranks, but no sizes."""
 
     def loosen(leaf: LeafSpec) -> LeafSpec:
         if isinstance(leaf, DatasetSpec):
-            return DatasetSpec(loosened(leaf.element_spec))
+            return DatasetSpec(_loosened(leaf.element_spec))
         if leaf.kind == "ragged" and leaf.shape:  # its sizes tell how deeply it is nested
             return leaf.with_shape((None, *leaf.shape[1:]))
         return leaf.with_shape(leaf.shape and (None,) * len(leaf.shape))
@@ -51,7 +71,9 @@ class _Misfit(Exception):
 def _conformed_leaf(spec: LeafSpec, leaf: Any) -> Any:
     if isinstance(spec, ArraySpec) and isinstance(leaf, np.ndarray | np.generic):
         if leaf.shape != spec.shape and not fits(leaf.shape, spec.shape):
-            raise _Misfit
+            if leaf.shape != (0,) or not spec.shape or spec.shape[0]:
+                raise _Misfit
+            return np.empty([size or 0 for size in spec.shape], spec.storage)  # a list of no rows
         if leaf.dtype == spec.dtype:
             return leaf
         if not leaf.size:

@@ -15,8 +15,10 @@ from typing import Any
 from uuid import uuid4
 
 from feedline.loading import load
+from feedline.python.batched import job_for
+from feedline.python.caller import described
 from feedline.python.channel import Channel
-from feedline.python.job import Job, described
+from feedline.python.job import Job
 from feedline_wire import RunError
 
 _IDLE_SECONDS = 120
@@ -156,7 +158,7 @@ def _answer(
             os.chdir(folder)
             os.environ.update(variables)
             importlib.invalidate_caches()
-            jobs[token] = Job(pickle.loads(loader)(), seeded=True)
+            jobs[token] = job_for(pickle.loads(loader)(), seeded=True)
         except Exception as error:
             return CannotLoad(f"a worker process could not load the function: {described(error)}")
         if len(jobs) > _JOBS_KEPT:
