@@ -7,6 +7,8 @@ import pytest
 import feedline as fl
 from feedline.runtime import sharing
 from feedline.runtime.budget import BUDGET
+from feedline.runtime.place import Place, Reader
+from feedline.runtime.stage import Cancelled
 from tests.support import functions
 from tests.support.waiting import settled, until
 
@@ -63,3 +65,34 @@ def test_other_epochs_are_other_streams():
     readers = [shared(ds, epoch=epoch)[1] for epoch in (0, 1)]
     for epoch, batches in enumerate(readers):
         np.testing.assert_equal(list(batches), list(ds.iterate(epoch=epoch)))
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_jobs_that_begin_apart_keep_their_own_last_batches(order, monkeypatch):
+    # One row is left for the last round, so a run from the start cuts the round before it too.
+    ds = fl.Dataset.range(17).batch(4).with_options(max_block_rows=4)
+    late = ds.iterate().state_dict() | {"position": 4}
+    states, close, kept = (None, late), sharing.Following.close, []
+    monkeypatch.setattr(sharing.Following, "close", lambda reader: kept.append(reader))
+    for index in order:
+        how = {"rank": 1, "world_size": 4, "resume": states[index]}
+        assert outcome(shared(ds, **how)[1]) == outcome(ds.iterate(**how))
+    until(lambda: len(kept) >= 2)
+    for reader in kept:
+        close(reader)
+
+
+def outcome(batches):
+    try:
+        return [batch.tolist() for batch in batches]
+    except fl.RunError as error:
+        return str(error)
+
+
+def test_a_reader_that_was_closed_joins_nothing():
+    shares = sharing.Shares()
+    following = sharing.Following(shares, Place(0), Reader(), produce=None)
+    following.close()
+    with pytest.raises(Cancelled):
+        next(following.stream(None))
+    assert not shares.streams

@@ -15,7 +15,7 @@ from feedline.runtime.budget import BUDGET
 from feedline.runtime.place import Place, Placed, Reader
 from feedline.runtime.production import Production
 from feedline.runtime.run import Run
-from feedline.runtime.stage import POLL_SECONDS, Counters, check_cancelled
+from feedline.runtime.stage import POLL_SECONDS, Cancelled, Counters, check_cancelled
 from feedline_wire import FeedlineError
 
 WINDOW_BYTES = 1 << 26
@@ -27,9 +27,10 @@ class _Shared:
     """Its state is guarded by the lock of the `Shares` that it belongs to."""
 
     def __init__(
-        self, production: Production, start: int, stride: int, lock: "threading.RLock"
+        self, production: Production, place: Place, stride: int, lock: "threading.RLock"
     ) -> None:
-        self.production, self.start, self.head = production, start, start
+        self.production, self.base, self.cuts = production, place.position, place.cuts
+        self.start = self.head = place.cursor_position
         self.readers: set[Following] = set()
         self.ending: FeedlineError | StopIteration | None = None
         self._stride = stride
@@ -75,6 +76,9 @@ class _Shared:
                 self._moved.notify_all()
 
     def _append(self, placed: Placed) -> None:
+        if not self.readers:  # the last one left while this block was drawn
+            return
+        self.cuts = placed.cuts
         nbytes = placed.block.nbytes + _BLOCK_OVERHEAD
         self._window[placed.position] = placed, nbytes
         self._charge(nbytes)
@@ -133,6 +137,7 @@ class Following:
         )
         self._shared: _Shared | None = None
         self._production: Production | None = None
+        self._cuts, self._is_closed = place.cuts, False
         self.position = place.position
 
     @property
@@ -142,7 +147,7 @@ class Following:
     def stream(self, spawn: object) -> Iterator[Placed]:
         while placed := self._next():
             end, size = placed.position + len(placed.block), len(placed.block)
-            self.position = end
+            self.position, self._cuts = end, placed.cuts
             self._place = replace(
                 self._place, cursor=cursor_of(placed.block).after(size), cursor_position=end
             )
@@ -152,6 +157,8 @@ class Following:
         while True:
             check_cancelled()
             with self._shares.lock:
+                if self._is_closed:  # its thread can outlast it, and must not join again
+                    raise Cancelled
                 shared = self._join_best()
                 if self.position < shared.head:
                     placed = shared.held_at(self.position)
@@ -173,6 +180,7 @@ class Following:
             each
             for each in streams
             if each.start <= self.position
+            and self._is_cut_alike(each)
             and (
                 each is self._shared
                 or (
@@ -183,20 +191,29 @@ class Following:
         ]
         best = max(useful, key=lambda each: each.head, default=None)
         if best is None:
-            best = _Shared(
-                self._produce(self._place),
-                self._place.cursor_position,
-                self._stride,
-                self._shares.lock,
-            )
+            best = _Shared(self._produce(self._place), self._place, self._stride, self._shares.lock)
             streams.append(best)
         if best is not self._shared:
             best.readers.add(self)
-            self.close()
+            self._leave()
             self._shared, self._production = best, best.production
         return best
 
+    def _is_cut_alike(self, shared: _Shared) -> bool:
+        """A run cuts no batch before its own start, so two that began apart can end differently."""
+        own = self._place
+        if shared.base == own.position:
+            return True
+        if self._cuts != own.cuts:
+            return shared.cuts == self._cuts
+        cuts_too_early = shared.cuts != own.cuts and shared.cuts[-1][0] < own.position
+        return shared.base <= self.position and not cuts_too_early
+
     def close(self) -> None:
+        self._is_closed = True
+        self._leave()
+
+    def _leave(self) -> None:
         """Leaves its stream, which ends with its last reader."""
         with self._shares.lock:
             shared, self._shared = self._shared, None
