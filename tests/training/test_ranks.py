@@ -193,3 +193,9 @@ def test_a_split_at_the_source_does_each_rows_work_once(read):
     assert lists(read(ds, 1, 3, split_at_source=True, resume=state)) == lists(reader)
     with pytest.raises(fl.CheckpointError, match="shard"):
         read(ds, 0, 3, split_at_source=True, resume=state)
+
+
+def test_a_dimension_that_a_map_put_first_is_never_cut():
+    views = fl.Dataset.range(12).batch(4).map(lambda batch: np.stack([batch, batch, batch]))
+    with pytest.raises(fl.SpecError, match="cannot take equal steps"):
+        fl.Dataset.zip((views, views)).iterate(0, 2)

@@ -40,7 +40,7 @@ def batches_of(node: Node) -> Batches | None:
         if isinstance(node, Flattening):
             if not node.ends_in_batching:
                 return None
-            return Batches(any(leaf.shape and leaf.shape[0] for leaf in leaves(node.spec)))
+            return Batches(_has_fixed_rows(node.spec))
         if isinstance(node, Zip | Concatenate | Mixture):
             found = [
                 batches_of(source)
@@ -53,7 +53,13 @@ def batches_of(node: Node) -> Batches | None:
             isinstance(node, RowWise) or node.spec == node.input.spec
         ):
             return None
+        if _has_fixed_rows(node.spec) and not _has_fixed_rows(node.input.spec):
+            return None  # a map has put another dimension first
         mapped, node = mapped or (isinstance(node, RowWise) and not node.does_nothing), node.input
+
+
+def _has_fixed_rows(spec: Tree) -> bool:
+    return any(isinstance(leaf, Typed) and leaf.shape and leaf.shape[0] for leaf in leaves(spec))
 
 
 def can_have_rows(spec: Tree) -> bool:
@@ -63,7 +69,11 @@ def can_have_rows(spec: Tree) -> bool:
 def first_dimension(leaf: Any) -> int | None:
     if isinstance(leaf, Sparse):
         return int(leaf.dense_shape[0]) if len(leaf.dense_shape) else None
-    return len(leaf) if isinstance(leaf, Ragged | np.ndarray) and getattr(leaf, "ndim", 1) else None
+    return (
+        len(leaf)
+        if isinstance(leaf, Ragged | np.ndarray) and getattr(leaf, "shape", True)
+        else None
+    )
 
 
 def rows_between(batch: Tree, start: int, stop: int) -> Tree:

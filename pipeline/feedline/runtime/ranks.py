@@ -30,11 +30,9 @@ class Delivery:
 def why_uneven(left_over: int, ranks: int) -> str:
     return (
         f"the {ranks} ranks cannot take equal steps: {left_over} elements are left over, and they "
-        "are "
-        "not batches with enough rows to be cut smaller. Make batch() the last step before any "
-        "maps, "
-        "give it drop_remainder=True to drop them, or read with uneven=True if no rank waits for "
-        "another"
+        "are not batches with enough rows to be cut smaller. Make batch() the last step before any "
+        "maps, give it drop_remainder=True to drop them, or read with uneven=True if no rank waits "
+        "for another"
     )
 
 
