@@ -87,3 +87,17 @@ def test_what_cannot_go_on_exactly_is_refused(changed, cause):
     _, state = take(mixture([0, 1], [1, 1]).shuffle(9).batch(4), 5)
     with pytest.raises(fl.CheckpointError, match=cause):
         changed.iterate(resume=state, remix=True)
+
+
+@pytest.mark.parametrize("buffer", [None, 12])
+def test_an_input_that_is_added_after_the_others_ran_out_loses_no_rows(buffer):
+    def finite(count):
+        inputs = [fl.Dataset.range(n * APART, n * APART + 103) for n in range(count)]
+        mixed = fl.Dataset.sample_from_datasets(inputs)
+        return (mixed.shuffle(buffer) if buffer else mixed).batch(10)
+
+    first, state = take(finite(2), 5 if buffer else 20)
+    rest = list(finite(3).iterate(resume=state, remix=True))
+    assert sorted(np.concatenate([first, *rest])) == sorted(np.concatenate(list(finite(3))))
+    with pytest.raises(fl.CheckpointError, match="had run out"):
+        finite(3).iterate(resume=take(finite(2), 21)[1], remix=True)

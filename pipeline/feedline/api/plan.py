@@ -171,9 +171,11 @@ class Plan:
     def _resumed(self, state: Any, remix: bool) -> Place:
         if not remix or self._checkpoints.is_ours(state):
             return self._checkpoints.read(state)
-        return remixed(
+        place = remixed(
             self.root, self.scope, self.options.seed, *self._checkpoints.read_remixed(state)
         )
+        self._checkpoints.check_room(place)
+        return place
 
     def explain(self) -> str:
         sections = {

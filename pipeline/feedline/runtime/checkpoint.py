@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,11 +18,16 @@ from feedline.runtime.place import Place
 from feedline_wire import CheckpointError
 
 VERSION = 1
-_LARGEST_CURSOR = 10_000  # characters; a checkpoint is valid without one, only slower to resume
+# In characters of JSON. Room is left for the keys that a server and the adapters add.
+_LARGEST = 15_500
+_LARGEST_MIXTURE = 8_000
+_LARGEST_HISTORY = 12_000  # the mixture with its eras
+_LONGEST_REPLAY = 1 << 40  # elements
 _LARGEST_UNPACKED = 1 << 20
 _MARK = 4  # hex digits that tell which step changed
 _MARKED_STEPS = 256
-_MOST_ENTRIES = 1024
+_MOST_ENTRIES = 4096
+_SEALED = ("cuts", "mixture", "eras")
 
 
 class Mixture(NamedTuple):
@@ -42,6 +48,9 @@ class Checkpoints:
         """A cursor is of use under the same optimized plan only. `layouts` has a digest of that,
         and then one for each input of the mixture.
         """
+        self._is_too_wide = len(json.dumps(mixture)) > _LARGEST_MIXTURE
+        if self._is_too_wide:
+            layouts, mixture = [digest(layouts, len(layouts[0]))], None
         self._prints, self._seed, self._layouts, self._mixture = prints, seed, layouts, mixture
         self.fingerprint = digest([[step[1:] for step in prints], seed])
         marks = (step.arguments[:_MARK] + step.data[:_MARK] for step in prints[:_MARKED_STEPS])
@@ -66,15 +75,24 @@ class Checkpoints:
             ]
         if place.eras:
             state["eras"] = [[era.until, list(era.weights), list(era.gone)] for era in place.eras]
-        packed = base64.b64encode(
-            zlib.compress(msgpack.packb(place.cursor, default=_plain), 1)
-        ).decode()
-        if place.cursor_position and len(packed) <= _LARGEST_CURSOR:
+        if state.keys() & _SEALED:
+            state["seal"] = _seal_of_history(state)
+        # A checkpoint is valid without a cursor, only slower to resume.
+        if place.cursor_position and (packed := _packed(place.cursor)):
             cursor = [place.cursor_position, "".join(self._layouts), packed]
             state["cursor"] = dict(
                 zip(("position", "plan", "data"), cursor, strict=True), seal=_seal(state, *cursor)
             )
+            if len(json.dumps(state)) > _LARGEST:
+                del state["cursor"]
         return state
+
+    def check_room(self, place: Place) -> None:
+        if len(json.dumps([self._mixture, place.eras])) > _LARGEST_HISTORY:
+            raise CheckpointError(
+                f"a checkpoint has no room for the weights of {len(place.eras)} earlier mixtures; "
+                "change the mixture at the start of an epoch instead"
+            )
 
     def is_ours(self, state: Any) -> bool:
         if not isinstance(state, dict) or not isinstance(state.get("fingerprint"), str):
@@ -94,6 +112,10 @@ class Checkpoints:
     def read_remixed(self, state: dict[str, Any]) -> tuple[Place, list[float], set[int]]:
         """A checkpoint of another mixture: its place, its weights, and its inputs that are gone."""
         ours, theirs = self._mixture, state.get("mixture")
+        if self._is_too_wide:
+            raise CheckpointError(
+                "remix cannot be used: the mixture has too many inputs to list in a checkpoint"
+            )
         if ours is None or theirs is None:
             raise CheckpointError(
                 "remix needs pipelines that start with sample_from_datasets and pass over it once "
@@ -142,7 +164,18 @@ class Checkpoints:
                 _entries(era, "eras", 3) for era in _entries(state.get("eras", []), "eras")
             )
         )
-        return Place(epoch, position, *self._short_cut(state, gone), made, eras)
+        if state.keys() & {"seal", *_SEALED} and not _is_sealed(state):
+            raise CheckpointError(
+                "the checkpoint's `cuts`, `mixture`, `eras` or `epoch` is not as state_dict() gave "
+                "it; resume from an unchanged checkpoint"
+            )
+        cursor, cursor_position = self._short_cut(state, gone)
+        if position - cursor_position > _LONGEST_REPLAY:
+            raise CheckpointError(
+                f"the checkpoint's `position` {position} is too far to reach by replay; it or its "
+                "`cursor` is damaged"
+            )
+        return Place(epoch, position, cursor, cursor_position, made, eras)
 
     def _short_cut(self, state: dict[str, Any], gone: set[int]) -> tuple[Cursor, int]:
         given = state.get("cursor")
@@ -192,6 +225,32 @@ class Checkpoints:
 def _seal(state: dict[str, Any], *cursor: Any) -> str:
     """Shows that a cursor is whole and belongs to its checkpoint. It is no signature."""
     return digest([state["fingerprint"], state["epoch"], *cursor], 16)
+
+
+def _seal_of_history(state: dict[str, Any]) -> str:
+    """Covers what decides the elements, yet cannot be checked against the pipeline."""
+    # A checkpoint that passes through another language may come back with 1 for 1.0.
+    history = json.loads(json.dumps([state.get(key) for key in _SEALED]), parse_int=float)
+    # Cuts and eras belong to one epoch.
+    epoch = state["epoch"] if state.keys() & {"cuts", "eras"} else None
+    return digest([state["fingerprint"], epoch, history], 16)
+
+
+def _is_sealed(state: dict[str, Any]) -> bool:
+    try:
+        return state.get("seal") == _seal_of_history(state)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _packed(cursor: Cursor) -> str | None:
+    try:
+        data = msgpack.packb(cursor, default=_plain)
+    except ValueError:  # nested too deeply
+        return None
+    if len(data) >= _LARGEST_UNPACKED:
+        return None
+    return base64.b64encode(zlib.compress(data, 1)).decode()
 
 
 def _plain(value: Any) -> Any:

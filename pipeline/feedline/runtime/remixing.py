@@ -11,7 +11,7 @@ from typing import Any
 from feedline.elements.block import Block
 from feedline.graph.arguments import INT64_MAX
 from feedline.graph.context import Context, Era, cursor_of
-from feedline.graph.node import Node, Transform
+from feedline.graph.node import INFINITE, Node, Transform
 from feedline.graph.scope import Scope
 from feedline.operators.batching import Batching
 from feedline.operators.mixing import SampleFromDatasets
@@ -45,6 +45,7 @@ def remixed(
         era._replace(gone=tuple(sorted({*era.gone, *gone})))
         for era in (*place.eras, Era(INT64_MAX, tuple(weights), ()))
     )
+    replay = _Replay(scope, seed, replace(place, eras=eras), mixture)
     draws = place.position
     for step in steps:
         if isinstance(step, Batching):
@@ -53,11 +54,20 @@ def remixed(
             if gone:
                 raise CheckpointError(
                     f"input {min(gone)} of the mixture changed or is gone, but {step.label} needs "
-                    "it to "
-                    "be rebuilt; keep it with the weight 0, and add new inputs at the end"
+                    "it to be rebuilt; keep it with the weight 0, and add new inputs at the end"
                 )
-            draws = _Replay(scope, seed, replace(place, eras=eras), mixture).draws_for(root)
+            draws = replay.draws_for(root)
             break
+    else:
+        sources = zip(mixture.datasets, weights, strict=False)
+        if not any(weight and source.cardinality == INFINITE for source, weight in sources):
+            replay.draws_for(root)
+    # Rows of further inputs would be drawn into batches that were already taken, and be lost.
+    if replay.ran_out_at is not None and replay.ran_out_at < draws:
+        raise CheckpointError(
+            "the checkpoint's mixture had run out, so further inputs cannot join its epoch; read "
+            "the new mixture from the start of the next epoch"
+        )
     until = max([draws, *(era.until for era in place.eras)])
     return replace(place, eras=(*eras[:-1], eras[-1]._replace(until=until)))
 
@@ -68,6 +78,12 @@ class _Replay(Context):
     def __init__(self, scope: Scope, seed: int, place: Place, mixture: Node) -> None:
         super().__init__(scope, seed, place.epoch, eras=place.eras)
         self._start, self._mixture, self._reached = place, mixture, [0]
+        self._past_the_end: list[int] = []
+
+    @property
+    def ran_out_at(self) -> int | None:
+        """The first draw that the old weights had no input left for, if one was made."""
+        return min(self._past_the_end, default=None)
 
     def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
         blocks = super().open(node, cursor)
@@ -76,6 +92,12 @@ class _Replay(Context):
     def _watched(self, blocks: Iterator[Block]) -> Iterator[Block]:
         for block in blocks:
             position = SampleFromDatasets.position_of(cursor_of(block))
+            _, inputs = cursor_of(block).state
+            weighted = zip(self.eras[-1].weights, inputs, strict=False)
+            if len(inputs) >= len(self.eras[-1].weights) and all(
+                ended or not weight for weight, (_, ended) in weighted
+            ):
+                self._past_the_end.append(position)
             for piece in block.cut_at(*range(-position % _GRAIN, len(block), _GRAIN)):
                 position += len(piece)
                 self._reached[0] = position + -position % _GRAIN
