@@ -74,3 +74,12 @@ def test_a_damaged_cursor_only_costs_time(damage):
     state = state_after(pipeline().with_options(max_block_rows=8), 30)
     state["cursor"] |= damage
     assert rows(pipeline().iterate(resume=state)) == rows(pipeline())[30:]
+
+
+def test_a_large_array_has_one_fingerprint_however_it_came():
+    values = np.arange(1 << 18)
+    ds = fl.Dataset.from_tensor_slices(values)
+    state = state_after(ds, 3)
+    assert next(fl.Dataset.from_spec(ds.to_spec(binary=True)).iterate(resume=state)) == 3
+    with pytest.raises(fl.CheckpointError, match="from_tensor_slices"):
+        fl.Dataset.from_tensor_slices(np.append(values[:-1], 0)).iterate(resume=state)

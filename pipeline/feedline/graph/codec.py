@@ -1,6 +1,7 @@
 """Arguments as JSON, and back. What JSON lacks is tagged: `$tuple`, `$bytes`, `$array`..."""
 
 import base64
+import hashlib
 import math
 from collections.abc import Callable
 from pathlib import PurePath
@@ -17,6 +18,7 @@ from feedline_wire import FeedlineError, Ragged, Sparse, SpecError
 
 SPEC_VERSION = 1
 _LISTED_UP_TO = 1024  # values; a larger array travels as its bytes
+_HASHED_ABOVE = 1 << 20  # bytes; hashing lets other threads run, and packing does not
 _PLAIN_DTYPES = tuple(map(np.dtype, (np.int64, np.float64, np.bool_)))
 
 
@@ -37,9 +39,14 @@ def encode_steps(node: Node, binary: bool = False) -> list[dict[str, Any]]:
 
 
 def encode(value: Any, binary: bool = False, special: Callable[[Any], Any] | None = None) -> Any:
-    """The JSON form of an argument. `special` replaces the form of datasets and functions."""
+    """The JSON form of an argument. `special` replaces the form of datasets and functions.
+
+    With `special` the form is for a fingerprint, so a digest stands for large data.
+    """
 
     def raw(data: bytes) -> bytes | str:
+        if special and len(data) > _HASHED_ABOVE:
+            return hashlib.sha256(data).hexdigest()
         return data if binary else base64.b64encode(data).decode()
 
     def form(value: Any) -> Any:
@@ -71,7 +78,7 @@ def encode(value: Any, binary: bool = False, special: Callable[[Any], Any] | Non
         ):
             plain = scalar and array.dtype in _PLAIN_DTYPES
             return array.item() if plain else {"$array": array.tolist(), "dtype": dtype}
-        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        data = _bytes_of(array.astype(array.dtype.newbyteorder("<"), copy=False))
         return {"$array": {"$bytes": raw(data)}, "dtype": dtype, "shape": list(array.shape)}
 
     def object_form(value: Any) -> Any:
@@ -136,6 +143,15 @@ def _untag(value: dict[str, Any], dataset: Callable[[Any], Any] | None) -> Any:
         case "$ragged":
             return Ragged(*decode(as_list(content)))
     raise expected("one tag: $tuple, $bytes, $array (with dtype), $sparse, $ragged or $dict", value)
+
+
+def _bytes_of(array: NDArray[Any]) -> bytes:
+    """An array that came from a spec gives its bytes back, as a copy would stall other threads."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    is_whole = isinstance(owner, bytes) and len(owner) == array.nbytes and array.flags.c_contiguous
+    return bytes(owner) if is_whole else array.tobytes()
 
 
 def _array(content: Any, dtype_name: Any, shape: Any) -> NDArray[Any]:
