@@ -1,5 +1,6 @@
 """From the bytes of a stream, cut anywhere, to elements and other messages."""
 
+import struct
 from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache
@@ -116,7 +117,9 @@ class Decoder:
                 return header
             elements.append(_value(header["value"], buffer[body_start:stop], False))
             self._start = stop
-            if count := self._count_alike(start, body_start, stop):
+            if type(elements[-1]) in framing.BEFORE_STRING:
+                self._add_strings(elements, type(elements[-1]))
+            elif count := self._count_alike(start, body_start, stop):
                 size = stop - start
                 elements.extend(_values(header["value"], buffer, body_start + size, size, count))
                 self._start += count * size
@@ -144,6 +147,29 @@ class Decoder:
         loan.data[:held] = self._buffer[body_start : self._stop]
         self._large, self._missing = (header, loan), loan.data[held:]
         self._start = self._stop = self._needed = 0
+
+    def _add_strings(self, elements: deque[Any], kind: type) -> None:
+        """Adds the whole messages that follow, as long as each holds one string of this kind."""
+        buffer, start, end = self._buffer, self._start, self._stop
+        before, unpack = framing.BEFORE_STRING[kind], msgpack.unpackb
+        lead = struct.Struct(f">2sI{len(framing.BEFORE_INDEX)}s8x{len(before)}s")
+        expected = (framing.HEADER_TAG, framing.BEFORE_INDEX, before)
+        while start + lead.size <= end:
+            tag, size, first, second = lead.unpack_from(buffer, start)
+            stop = start + size + _LEADS
+            body = stop - len(framing.NO_BODY)
+            if stop > end or (tag, first, second) != expected:
+                return
+            if buffer[body:stop] != framing.NO_BODY:
+                return
+            try:
+                item = unpack(buffer[start + lead.size : body])
+            except ValueError:  # perhaps further keys, which `_decode` allows
+                return
+            if type(item) is not kind:
+                return
+            elements.append(item)
+            self._start = start = stop
 
     def _count_alike(self, start: int, body_start: int, stop: int) -> int:
         """How many whole messages after this one differ from it in index and body alone."""

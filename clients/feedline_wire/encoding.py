@@ -41,7 +41,15 @@ class Encoder:
         Raises `DataError` at an element that the wire cannot carry, after those before it.
         """
         small: list[Piece] = []
+        pack = msgpack.Packer().pack
         for number, element in enumerate(elements, index):
+            kind = type(element)
+            if kind in framing.BEFORE_STRING and len(element) < _COPIED_BELOW:
+                try:
+                    small.append(_string_message(number, kind, pack(element)))
+                    continue
+                except ValueError:  # the general way below words the error
+                    pass
             try:
                 layout = _Layout(number, element)
             except DataError:
@@ -85,6 +93,12 @@ class Encoder:
             if first.size:
                 messages[:, start:end].view(first.dtype).reshape(column.shape)[...] = column
         return iter([buffer.data])
+
+
+def _string_message(index: int, kind: type, packed: bytes) -> bytes:
+    """What `_Layout` gives for one string, at a fraction of its cost."""
+    header = framing.BEFORE_INDEX + index.to_bytes(8) + framing.BEFORE_STRING[kind] + packed
+    return framing.HEADER_LEAD.pack(framing.HEADER_TAG, len(header)) + header + framing.NO_BODY
 
 
 def _row(columns: Any, row: int, found: list[NDArray[Any]]) -> Any:

@@ -15,3 +15,10 @@ BEFORE_INDEX = b"\x83\xa4type\xa7element\xa5index\xcf"
 AFTER_INDEX = b"\xa5value"
 INDEX_START = HEADER_LEAD.size + len(BEFORE_INDEX)
 INDEX_STOP = INDEX_START + 8
+
+# An element that is one string: its header after the index, up to the string itself.
+BEFORE_STRING: dict[type, bytes] = {
+    str: AFTER_INDEX + b"\x93\xa4text\x90\x91",
+    bytes: AFTER_INDEX + b"\x93\xa5bytes\x90\x91",
+}
+NO_BODY = BODY_LEAD.pack(BODY_TAG, 0)

@@ -246,3 +246,9 @@ async def test_cancelled_reads_lose_nothing(server, transport):
                     starts.append((await anext(stream))[0])
                 cancelled += scope.cancelled_caught
         assert cancelled and starts == list(range(0, 6_000_000, 200_000))
+
+
+@pytest.mark.parametrize("encode", [str, str.encode])
+def test_single_strings_of_every_length_arrive_unchanged(client, encode):
+    lines = [encode("é\0"[n % 2] * (n % 300 if n % 999 else 70_000)) for n in range(6000)]
+    assert list(client.stream(client.register(fl.Dataset.from_list(lines))["id"])) == lines
