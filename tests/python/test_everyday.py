@@ -3,7 +3,9 @@
 import collections
 import functools
 import json
+import os
 import re
+import time
 
 import numpy as np
 import pytest
@@ -46,6 +48,35 @@ def test_an_empty_first_result_does_not_decide_the_type(fn, spec):
     for ds in (mapped, fl.Dataset.from_generator(lambda: map(fn, texts))):
         assert ds.element_spec == spec
         assert listed(ds) == [fn(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda text: fl.Dataset.from_tensor_slices(re.findall(r"\w", text)),
+        lambda text: fl.Dataset.from_generator(lambda: iter(text)),
+    ],
+)
+def test_an_empty_first_dataset_does_not_decide_the_type(fn):
+    texts = fl.Dataset.from_list(["", "ab", "", "c"])
+    assert list(texts.flat_map(fn)) == ["a", "b", "c"]
+    assert listed(texts.interleave(fn, 2).batch(3)) == [["a", "b", "c"]]
+    assert listed(texts.map(fn).flat_map(lambda letters: letters.batch(2))) == [["a", "b"], ["c"]]
+
+
+def test_all_workers_hash_text_alike():
+    def bucket(text):
+        time.sleep(0.03)
+        return os.getpid(), hash(text)
+
+    ds = fl.Dataset.from_list(["word"] * 40).map(bucket, num_parallel_calls=2)
+    pids, hashes = map(set, zip(*ds, strict=True))
+    assert (len(pids), len(hashes)) == (2, 1)
+
+
+def test_a_result_that_cannot_be_held_gives_its_cause_and_not_a_dead_worker():
+    with pytest.raises(fl.SpecError, match="failed with MemoryError"):
+        NUMBERS.map(lambda x: range(2**58 + json.loads(str(x))))
 
 
 def test_each_leaf_is_learned_from_the_first_result_that_shows_it():
@@ -96,9 +127,20 @@ def test_reading_captured_values_into_its_own_leaves_a_function_on_the_workers()
         options = dict(options)
         options[table[str(x * 0)][0]] = table
         options["y"] = table["0"][0]
+        options[table["0"][0]] |= table
         return json.loads(str(options["y"]))
 
     assert "on worker processes" in NUMBERS.map(fn).explain()
+
+
+def test_an_attribute_is_not_taken_for_a_global_of_its_name(monkeypatch):
+    monkeypatch.setitem(globals(), "loads", iter([]))
+    assert "on worker processes" in NUMBERS.map(lambda x: json.loads(str(x))).explain()
+
+
+def test_a_declaration_takes_its_spec_by_keyword():
+    with pytest.raises(fl.SpecError, match="by keyword"):
+        fl.function(fl.ArraySpec("int64"))
 
 
 def test_a_pil_image_is_its_pixels():

@@ -7,6 +7,7 @@ from typing import Any
 
 from feedline.elements.spec import as_spec
 from feedline.elements.tree import Tree
+from feedline.graph.arguments import expected
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ def function(
     spec = None if element_spec is None else as_spec(element_spec)
 
     def declare(plain: Callable[..., Any]) -> Callable[..., Any]:
+        if not callable(plain):
+            raise expected("fl.function to get a callable, and all else by keyword", plain)
+
         @functools.wraps(plain, updated=())
         def declared(*args: Any, **kwargs: Any) -> Any:
             return plain(*args, **kwargs)

@@ -60,8 +60,15 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
             yield from _codes(constant)
 
 
+@functools.lru_cache(1024)
+def _global_names(code: CodeType) -> list[str]:
+    """`co_names` has attributes too, which may be spelled like an unrelated global."""
+    steps = (step for inner in _codes(code) for step in dis.get_instructions(inner))
+    return [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+
+
 def _captured(fn: FunctionType) -> dict[str, Any]:
-    names = (name for code in _codes(fn.__code__) for name in code.co_names)
+    names = _global_names(fn.__code__)
     found = {name: fn.__globals__[name] for name in names if name in fn.__globals__}
     for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
         try:
@@ -196,6 +203,8 @@ def _changes_what_is_loaded(steps: Iterator[dis.Instruction], above: int, is_cla
     previous = ("", 0)
     for step in steps:
         here = step.opname, above
+        if step.opname in ("COPY", "SWAP") and step.argval > above + 1:
+            break  # the target lies below it, as in `row[x] += 1`
         # An augmented assignment starts by copying its target.
         if here in _STORES or (previous, here) in _AUGMENTS:
             return True

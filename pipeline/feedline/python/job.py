@@ -8,10 +8,10 @@ import numpy as np
 from feedline.elements.block import elements_of
 from feedline.elements.columns import Groups, Objects
 from feedline.elements.tree import Tree, leaves, map_tree
-from feedline.elements.values import Nested, as_element, spec_of
+from feedline.elements.values import Nested
 from feedline.expr.outcome import Outcome
 from feedline.python.caller import Caller
-from feedline.python.results import Allocate, Gatherer, conformed
+from feedline.python.results import Allocate, Gatherer, conformed, shown_by
 from feedline_wire import DataError, SpecError
 
 
@@ -21,7 +21,7 @@ class Job(Caller):
     def learn(self, arguments: tuple[Tree, ...]) -> Tree:
         """The spec of the result for a block of one row. Gives the error's text if it fails."""
         try:
-            return spec_of(as_element(self._first_result(arguments)))
+            return shown_by(self._first_result(arguments))
         except (DataError, SpecError) as error:
             return str(error)
 

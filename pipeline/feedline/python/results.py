@@ -12,27 +12,48 @@ from feedline.elements.columns import Column, Dense, column_of, map_leaf_arrays
 from feedline.elements.spec import BYTES, TEXT, ArraySpec, DatasetSpec, LeafSpec, common_spec, fits
 from feedline.elements.tree import Tree, leaves, map_tree, same_structure
 from feedline.elements.values import as_element, is_empty_strings, spec_of
+from feedline.graph.node import Node
+from feedline.python.probe import Unlearned
 from feedline_wire import SpecError
 from feedline_wire.dtypes import kind_of
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
-_BLANK = spec_of(as_element([]))
+_EMPTY_LIST = spec_of(as_element([]))
 _MOST_BLANK = 100
+
+
+class _Hollow(DatasetSpec):
+    """The spec of a dataset that has no element to show its types."""
+
+
+def _is_hollow(leaf: Any) -> bool:
+    return isinstance(leaf, Node) and (leaf.cardinality == 0 or isinstance(leaf.spec, Unlearned))
+
+
+def shown_by(result: Any) -> Tree:
+    """The spec of one result, as `learned` takes it."""
+    return map_tree(
+        lambda leaf: _Hollow(leaf.spec) if _is_hollow(leaf) else spec_of(leaf), as_element(result)
+    )
+
+
+def _is_blank(leaf: LeafSpec) -> bool:
+    return isinstance(leaf, _Hollow) or leaf == _EMPTY_LIST
 
 
 def learned(specs: Iterable[Tree]) -> Tree:
     """The spec of a function's results, from those of its first ones; None if there are none.
 
-    An empty list shows no dtype and no rank, so such a leaf is learned from a later result.
+    An empty list or dataset shows no types, so such a leaf is learned from a later result.
     """
     known = None
     for spec in islice(specs, _MOST_BLANK):
         if known is None:
             known = spec
         elif same_structure(known, spec):
-            known = map_tree(lambda old, new: new if old == _BLANK else old, known, spec)
-        if _BLANK not in leaves(known):
+            known = map_tree(lambda old, new: new if _is_blank(old) else old, known, spec)
+        if not any(map(_is_blank, leaves(known))):
             break
     return None if known is None else _loosened(known)
 
@@ -80,6 +101,8 @@ def _conformed_leaf(spec: LeafSpec, leaf: Any) -> Any:
             return np.empty(leaf.shape, spec.storage)
         if kind_of(leaf.dtype) in "biuf" and kind_of(spec.dtype) in "biuf":
             return _cast_exactly(leaf, spec.dtype)
+    if isinstance(spec, DatasetSpec) and _is_hollow(leaf):
+        return leaf
     found = spec_of(leaf)
     if is_empty_strings(leaf) and getattr(spec, "dtype", TEXT) == BYTES:
         found = replace(found, dtype=BYTES)

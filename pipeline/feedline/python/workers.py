@@ -46,7 +46,7 @@ class _Worker:
         ours, theirs = context.Pipe()
         with theirs:
             self._process = context.Process(
-                target=_serve, args=(theirs,), daemon=True, env=_thread_limits()
+                target=_serve, args=(theirs,), daemon=True, env=_environment()
             )
             self._process.start()
         self._channel = Channel(ours)
@@ -60,7 +60,7 @@ class _Worker:
     ) -> Any:
         reply = self._ask((parcel.token, None, method, arguments), check)
         if reply is None:
-            setting = (parcel.loader, os.getcwd(), sys.path, _thread_limits() | os.environ)  # noqa: PTH109
+            setting = (parcel.loader, os.getcwd(), sys.path, {**os.environ, **_environment()})  # noqa: PTH109
             reply = self._ask((parcel.token, setting, method, arguments), check)
         return reply
 
@@ -84,8 +84,11 @@ class _Worker:
         return code
 
 
-def _thread_limits() -> dict[str, str]:
-    return {name: os.environ.get(name, "1") for name in _THREAD_VARIABLES}
+def _environment() -> dict[str, str]:
+    threads = {name: os.environ.get(name, "1") for name in _THREAD_VARIABLES}
+    # `hash(text)` and the order of a set must not depend on which worker gets the element.
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    return threads | {"PYTHONHASHSEED": seed if seed.isdigit() else "0"}
 
 
 _idle: list[_Worker] = []
@@ -172,5 +175,7 @@ def _answer(
         return jobs[token].evaluate(*arguments, allocate=channel.allocate)  # type: ignore[misc]
     except RunError as error:
         return error
+    except BaseException as error:
+        return RunError(f"the function's call or result failed with {described(error)}")
     finally:
         sys.stdout.flush()
