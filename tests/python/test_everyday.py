@@ -195,6 +195,7 @@ def endless():
         NUMBERS.restructure,
         NUMBERS.__getitem__,
         lambda value: fl.Dataset.from_list([value]),
+        lambda value: NUMBERS.take(1, name=value),
         lambda value: NUMBERS.with_options(seed=value),
     ],
 )

@@ -202,7 +202,8 @@ class Node(_Frozen, Nested):
     @property
     def label(self) -> str:
         """How messages name this step."""
-        return f"step {self.number} ({self.op}{'' if self.name is None else f' {self.name!r}'})"
+        name = f" {self.name!r}" if isinstance(self.name, str) else ""
+        return f"step {self.number} ({self.op}{name})"
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
