@@ -19,4 +19,4 @@ def any_chunks(request, monkeypatch):
     """Runs a test again with files cut every few bytes."""
     if request.param:
         monkeypatch.setattr(reader, "HEAD_BYTES", request.param * 8)
-        monkeypatch.setattr(reader, "BLOCK_BYTES", request.param)
+        monkeypatch.setattr(reader, "CHUNK_BYTES", request.param)

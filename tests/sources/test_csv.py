@@ -185,7 +185,7 @@ def test_random_bytes_read_the_same_wherever_they_are_cut(write, monkeypatch):
         with monkeypatch.context() as patch:
             whole = repr(slots(node))
             patch.setattr("feedline.sources.reader.HEAD_BYTES", 3)
-            patch.setattr("feedline.sources.reader.BLOCK_BYTES", 3)
+            patch.setattr("feedline.sources.reader.CHUNK_BYTES", 3)
             assert repr(slots(node)) == whole
 
 

@@ -55,7 +55,9 @@ class DatasetIterator:
         def package(delivery: Delivery) -> tuple[Delivery, Iterator[Tree]]:
             return replace(delivery, block=Block(None, 0)), handed_over(delivery.block, spec)
 
-        self._run = plan.open(package, rank, world_size, epoch, resume=resume, **how)
+        self._run = plan.open(
+            package, rank, world_size, epoch, resume=resume, in_parallel=True, **how
+        )
         self._latest: Delivery | None = None
         self._elements: Iterator[Tree] = iter(())
         self._taken = 0

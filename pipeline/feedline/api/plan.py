@@ -90,10 +90,12 @@ class Plan:
         split_at_source: bool = False,
         remix: bool = False,
         shared: bool = False,
+        in_parallel: bool = False,
     ) -> RankRun[T]:
         """A run for one rank that leaves out its first `start` elements. See `Run`.
 
         Runs that are `shared` compute each block once, so `package` must not change it.
+        With `in_parallel`, it may be called on several threads at once.
         """
         plan, reader = self._for_reader(
             rank, world_size, global_batch, uneven, split_at_source, start
@@ -112,7 +114,13 @@ class Plan:
         source = Following(plan._shares, place, reader, produce) if shared else produce(place)
         drops = batches is not None and batches.drops_remainder
         return RankRun(
-            source, place, reader, drops, package, lambda at: plan._checkpoints.write(at)
+            source,
+            place,
+            reader,
+            drops,
+            package,
+            lambda at: plan._checkpoints.write(at),
+            in_parallel,
         )
 
     def steps_for(

@@ -24,6 +24,7 @@ from feedline_wire import Ragged, Sparse
 pa = lazy("pyarrow")
 
 _OBJECT_OVERHEAD = 56
+_SAMPLED = 251  # strings, from which the size of more is estimated
 _JOINED_UP_TO = 1 << 11  # values a row; larger rows are cheaper to leave apart than to copy
 
 
@@ -261,7 +262,8 @@ def size_of(leaf: Any) -> int:
     """About how many bytes a leaf takes."""
     if isinstance(leaf, np.ndarray):
         if leaf.dtype.hasobject:
-            return sum(map(len, leaf.ravel().tolist())) + _OBJECT_OVERHEAD * leaf.size
+            sample = leaf.flat[:: leaf.size // _SAMPLED + 1].tolist()
+            return (sum(map(len, sample)) // max(len(sample), 1) + _OBJECT_OVERHEAD) * leaf.size
         return leaf.nbytes
     if isinstance(leaf, str | bytes):
         return len(leaf)

@@ -51,6 +51,37 @@ class Picked(Dense):
         return Dense, (self.array,)
 
 
+class _Batches(Dense):
+    """Picked rows in batches of one size. Whichever worker looks at them first copies them."""
+
+    def __init__(self, picked: Dense, size: int) -> None:
+        self._picked, self._size = picked, size
+
+    def __len__(self) -> int:
+        return len(self._picked) // self._size
+
+    @property
+    def nbytes(self) -> int:
+        return self._picked.nbytes
+
+    @cached_property
+    def array(self) -> NDArray[Any]:  # type: ignore[override]
+        rows = self._picked.array
+        return rows.reshape(len(self), self._size, *rows.shape[1:])
+
+    def slice(self, start: int, stop: int) -> Dense:
+        return _Batches(self._picked.slice(start * self._size, stop * self._size), self._size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dense, (self.array,)
+
+
+def in_batches(rows: Dense, size: int) -> Dense:
+    """The rows as batches of a size that divides their number, without a copy."""
+    batches = _Batches(rows, size)
+    return batches if _is_pending(rows) else Dense(batches.array)
+
+
 def _is_pending(column: Column) -> TypeGuard[Picked]:
     return isinstance(column, Picked) and "array" not in vars(column)
 

@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 from feedline.elements.block import Block
 
-BLOCK_BYTES = 1 << 21
+BLOCK_BYTES = 1 << 23
+"""Smaller blocks would suit the caches, but every NumPy call can hand the GIL to another thread."""
+CHUNK_BYTES = 1 << 21
+"""Of a file, read and decoded at once."""
 BLOCK_SECONDS = 0.02
-MOST_ROWS = 1 << 16
+MOST_ROWS = 1 << 18
 _FIRST_ROWS = 1
 _GROWTH = 8
 

@@ -132,10 +132,11 @@ class Pack(Transform, op="pack"):
                 if is_last and edges[-1] < offsets[-1] and not self.drop_remainder:
                     edges = np.append(edges, offsets[-1])
                 first, last = int(edges[0]), int(edges[-1])
-                cuts = np.union1d(edges, offsets[(offsets > first) & (offsets < last)])
+                inside = offsets[(offsets > first) & (offsets < last)]
+                sizes = np.diff(np.sort(np.concatenate([edges, inside])))
                 rows = self._laid_out(
                     {key: values[first:last] for key, values in tokens.items()},
-                    np.diff(cuts),
+                    sizes[sizes > 0],
                     np.diff(edges),
                 )
                 failures = {slot: error for slot, error in block.failures.items() if slot >= told}

@@ -17,7 +17,9 @@ from feedline.operators.feed import Feed
 
 Step: TypeAlias = Callable[[Context, Block, Indices | None], Block]
 
-_WHOLE_BATCH_SECONDS = 0.25  # a batch that takes longer is shared out among the workers
+# A batch that takes longer is shared out among the workers. The first ones are sooner, so that
+# they come quickly, and a short dataset uses all the workers.
+_WHOLE_BATCH_SECONDS, _FIRST_BATCH_SECONDS = 2.0, 0.25
 
 
 class RowWise(Transform):
@@ -110,5 +112,6 @@ def _piece_size(pace: Pace, waiting: int, batch_size: int, done: int) -> int:
         return (
             size - (size - to_boundary) % batch_size if to_boundary == batch_size else to_boundary
         )
-    affordable = pace.seconds_a_row * batch_size < _WHOLE_BATCH_SECONDS
+    seconds = _WHOLE_BATCH_SECONDS if done >= 2 * batch_size else _FIRST_BATCH_SECONDS
+    affordable = pace.seconds_a_row * batch_size < seconds
     return to_boundary if affordable and to_boundary <= pace.limit else size

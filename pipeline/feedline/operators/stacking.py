@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.elements.block import Block
 from feedline.elements.columns import Column, Dense, Objects, Varying
+from feedline.elements.picking import in_batches
 from feedline.elements.segments import Indices, offsets_of, run_indices
 from feedline.elements.spec import (
     ArraySpec,
@@ -112,8 +113,8 @@ def stack(spec: LeafSpec, column: Column, offsets: Indices) -> Column:
         return stack_as_ragged(spec, 1, column, offsets)
     sizes = np.diff(offsets)
     dense = column.as_dense()
-    if dense and (sizes == sizes[0]).all():
-        return Dense(dense.array.reshape(len(sizes), sizes[0], *dense.array.shape[1:]))
+    if dense and sizes[0] and (sizes == sizes[0]).all():
+        return in_batches(dense, int(sizes[0]))
     if flat := column.as_varying():
         firsts = np.minimum(offsets[:-1], len(flat) - 1)
         return Varying(flat.values, np.column_stack([sizes, flat.shapes[firsts]]))

@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from feedline.runtime.place import Place, Reader
+from feedline.runtime.pools import core_count
 from feedline.runtime.production import Production
 from feedline.runtime.ranks import Dealer, Delivery
 from feedline.runtime.run import Run, Spawn
 from feedline.runtime.sharing import Following
+from feedline.runtime.stage import Counters, Stage
 
 T = TypeVar("T")
 
 
 class RankRun(Run[T]):
-    """Deals the rank its elements, and has `package` prepare them on the run's own thread."""
+    """Deals the rank its elements, and has `package` prepare them on the run's own threads."""
 
     def __init__(
         self,
@@ -24,14 +26,23 @@ class RankRun(Run[T]):
         drops_remainder: bool,
         package: Callable[[Delivery], T],
         write: Callable[[Place], dict[str, Any]],
+        in_parallel: bool,
     ) -> None:
         self.reader, self._source, self._write = reader, source, write
         self._start = replace(start, position=start.position + reader.skipped * reader.stride)
         self._dealer = dealer = Dealer(self._start, reader, drops_remainder, write)
 
+        def packed(delivery: Delivery) -> tuple[T, int, int]:
+            return package(delivery), delivery.block.rows, delivery.block.nbytes
+
         def packages(spawn: Spawn) -> Iterator[tuple[T, int, int]]:
-            for delivery in dealer.deliveries(source.stream(spawn)):
-                yield package(delivery), delivery.block.rows, delivery.block.nbytes
+            deliveries = dealer.deliveries(source.stream(spawn))
+            if not in_parallel:
+                return map(packed, deliveries)
+            stage = Stage(
+                deliveries, packed, lambda made: made[1:], Counters(), spawn, core_count()
+            )
+            return stage.results(eager=0)
 
         super().__init__(packages, *source.queue, on_end=source.close)
 

@@ -22,7 +22,7 @@ _SPARE_RESULTS = 2
 POLL_SECONDS = 0.05
 # A thread is worth starting for this much work in one pass, in tasks of at least this length.
 _WORTH_A_THREAD = 2e-3
-_WORTH_A_HANDOFF = 1e-4
+_WORTH_A_HANDOFF = 3e-4
 
 
 class Cancelled(BaseException):

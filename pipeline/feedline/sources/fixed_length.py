@@ -13,7 +13,7 @@ from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import derived, integer
 from feedline.graph.context import Context
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.sources.compression import HEAD_BYTES, is_zlib, recognise
 from feedline.sources.listing import pin_key
@@ -92,7 +92,7 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
     def _spans(self, ctx: Context, state: Any) -> Iterator[tuple[int, Records, Cursor]]:
         """Runs of large records, under the cursors that the reader would give them."""
         first, _, position = state or (0, 0, 1)
-        step = min(BLOCK_BYTES // self.record_bytes + 1, ctx.pace(self).limit)
+        step = min(CHUNK_BYTES // self.record_bytes + 1, ctx.pace(self).limit)
         order, counts = self.file_order(ctx).tolist(), self.counts or ()
         for place, file in enumerate(order[first:], first):
             for start in range(position - 1 if place == first else 0, counts[file], step):

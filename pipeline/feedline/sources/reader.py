@@ -19,7 +19,7 @@ from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import Workers, choice, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Node
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
 from feedline.sources.listing import Listing, files_argument
 from feedline.sources.patterns import Selection
@@ -160,7 +160,7 @@ class FileSource(ListedSource):
     def _chunks(self, ctx: Context, state: Any) -> Iterator[Chunk]:
         order: list[int] = self.file_order(ctx).tolist()
         pace = ctx.pace(self)
-        size = HEAD_BYTES if pace.rows == 1 else BLOCK_BYTES
+        size = HEAD_BYTES if pace.rows == 1 else CHUNK_BYTES
         first, offset, position = state or (0, 0, 0)
         for place in range(first, len(order)):
             file = order[place]
@@ -186,7 +186,7 @@ class FileSource(ListedSource):
                         piece = records.slice(skip, skip + pace.limit)
                         yield Chunk(piece, layout, Cursor(start, skip))
                     position += cut.passed
-                    size = min(size * _GROWTH, BLOCK_BYTES)
+                    size = min(size * _GROWTH, CHUNK_BYTES)
 
     def _placed(self, records: Records, file: int | Indices, position: int) -> Records:
         origins = Origins.of(self.listing.paths, self.unit, file, records.positions + position)
@@ -209,14 +209,14 @@ class FileSource(ListedSource):
 
         try:
             for chunk in chunks:
-                size, small = chunk.records.size, len(chunk.records.data) < BLOCK_BYTES // 4
+                size, small = chunk.records.size, len(chunk.records.data) < CHUNK_BYTES // 4
                 if held and not (
                     small and chunk.layout == held[0].layout and rows + size <= pace.limit
                 ):
                     yield from release()
                 held.append(chunk)
                 rows, nbytes = rows + size, nbytes + len(chunk.records.data)
-                if len(held) >= most or rows >= pace.limit or nbytes >= BLOCK_BYTES // 4:
+                if len(held) >= most or rows >= pace.limit or nbytes >= CHUNK_BYTES // 4:
                     yield from release()
         except Exception:
             yield from release()  # what came before a failed read still arrives

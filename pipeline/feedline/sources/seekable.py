@@ -16,7 +16,7 @@ from feedline.graph.arguments import derived
 from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest, step_prints
 from feedline.graph.node import UNKNOWN, Node
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.sources.index_files import RecordIndex, load_index, store_index
 from feedline.sources.reader import Chunk, FileSource
 from feedline.sources.records import Records
@@ -148,7 +148,7 @@ class ScannedSource(SeekableSource):
             before = total
             with self.open_file(file) as stream:
                 offset = 0
-                while cut := self.next_cut(stream, None, BLOCK_BYTES):
+                while cut := self.next_cut(stream, None, CHUNK_BYTES):
                     ctx.check_cancelled()
                     records = cut.records
                     spans.append(np.column_stack([records.starts, records.stops]) + offset)

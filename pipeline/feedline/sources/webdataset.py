@@ -11,7 +11,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import argument, as_list, as_text, derived, expected
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.loading import lazy
 from feedline.sources import lines
@@ -132,7 +132,7 @@ class FromWebDataset(ScannedSource, op="from_webdataset"):
             with self.open_file(file) as stream:
                 left = _LOOKED_AT_SAMPLES
                 while left > 0 and stream.offset < _LOOKED_AT_BYTES:
-                    if (cut := self.next_cut(stream, None, BLOCK_BYTES // 2)) is None:
+                    if (cut := self.next_cut(stream, None, CHUNK_BYTES // 2)) is None:
                         break
                     errors = cut.records.errors
                     causes += [f" ({listing.paths[file]}: {cause})" for cause in errors.values()]

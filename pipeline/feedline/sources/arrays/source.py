@@ -14,7 +14,7 @@ from feedline.elements.segments import Indices
 from feedline.elements.spec import RaggedSpec, as_dtype
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.expr.outcome import Outcome
-from feedline.graph.pace import BLOCK_BYTES, MOST_ROWS
+from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.sources.arrays.members import ONLY_ARRAY, Member, is_archive, members_of
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
@@ -148,7 +148,7 @@ class FromNumpy(CountedTable, op="from_numpy"):
 def _step(members: Mapping[str | None, Member]) -> int:
     """Rows in a block: a power of two, so that usual batches lie within one and need no copy."""
     row_bytes = sum(member.row_bytes for member in members.values())
-    return min(1 << (2 * BLOCK_BYTES // max(row_bytes, 1)).bit_length(), MOST_ROWS)
+    return min(1 << (2 * CHUNK_BYTES // max(row_bytes, 1)).bit_length(), MOST_ROWS)
 
 
 def _kind(dtype: np.dtype[Any], shape: tuple[int, ...], name: str | None, depth: int = 0) -> Kind:

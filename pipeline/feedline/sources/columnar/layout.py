@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.segments import Indices, offsets_of
-from feedline.graph.pace import BLOCK_BYTES, MOST_ROWS
+from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
@@ -59,7 +59,7 @@ class Layout:
         """The groups, with runs of small ones joined: reading has a cost for each."""
         parts, first, rows, nbytes = [], 0, 0, 0
         for group, (more_rows, more_bytes) in enumerate(zip(self.rows, self.nbytes, strict=True)):
-            if rows and (rows + more_rows > MOST_ROWS or nbytes + more_bytes > BLOCK_BYTES):
+            if rows and (rows + more_rows > MOST_ROWS or nbytes + more_bytes > CHUNK_BYTES):
                 parts.append(range(first, group))
                 first, rows, nbytes = group, 0, 0
             rows, nbytes = rows + more_rows, nbytes + more_bytes

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from feedline.graph.pace import BLOCK_BYTES, MOST_ROWS
+from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
 from feedline.sources.columnar.layout import Layout, as_damage
 from feedline.sources.columnar.statistics import Statistics, statistics_of
@@ -47,9 +47,9 @@ class ParquetLayout(Layout):
             return _checked(table)
 
     def stream(self, file: StoredFile, group: int, names: Sequence[str]) -> Iterator[Any]:
-        rows = 4 * BLOCK_BYTES * self.rows[group] // max(self.nbytes[group], 1)
+        rows = 4 * CHUNK_BYTES * self.rows[group] // max(self.nbytes[group], 1)
         with as_damage(f"row group {group + 1}"):
-            reader = self._open(file, BLOCK_BYTES // 8)
+            reader = self._open(file, CHUNK_BYTES // 8)
             # One group's pages are read in turn, so Arrow shares out its columns instead.
             for batch in reader.iter_batches(min(max(rows, 1), MOST_ROWS), [group], names):
                 yield _checked(pa.Table.from_batches([batch]))

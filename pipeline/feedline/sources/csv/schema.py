@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.sources.csv import cells
 from feedline.sources.csv.cells import Style, read_cells
 from feedline.sources.csv.header import DELIMITERS, FIRST_ROWS, Form, Layout, usual_width
@@ -81,7 +81,7 @@ class Survey:
             last = rows
             self._waiting[layout].append(rows)
             self._waiting_bytes += len(rows.data)
-            if self._waiting_bytes >= BLOCK_BYTES // 2:
+            if self._waiting_bytes >= CHUNK_BYTES // 2:
                 self._take_in()
         if stream.complete:
             self._check_bottom(path, layout, last)

@@ -14,7 +14,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, count_or_auto, derived, text
 from feedline.graph.context import Context
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.sources.listing import pin_key
 from feedline.sources.lmdb import pages
@@ -104,7 +104,7 @@ class FromLmdb(ListedSource, op="from_lmdb"):
                 leaves = self._leaves(file, stored)
                 while leaf < len(leaves):
                     entries = pages.entries_on(stored, tree, leaves[leaf : leaf + step])
-                    ends = np.cumsum(entries.value_stops - entries.value_starts) // BLOCK_BYTES
+                    ends = np.cumsum(entries.value_stops - entries.value_starts) // CHUNK_BYTES
                     edges = {
                         *range(0, entries.size, limit),
                         *np.flatnonzero(np.diff(ends)).tolist(),
@@ -114,7 +114,7 @@ class FromLmdb(ListedSource, op="from_lmdb"):
                         cursor = Cursor((file, leaf, ordinal), start)
                         yield _Piece(file, entries.take(slice(start, stop)), ordinals, cursor)
                     leaf, ordinal = leaf + step, ordinal + entries.size
-                    step = min(step * 8, BLOCK_BYTES // tree.page_size)
+                    step = min(step * 8, CHUNK_BYTES // tree.page_size)
                 _check_count(ordinal, tree)
             leaf = ordinal = 0
 

@@ -15,7 +15,7 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import argument, derived, expected, text
 from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope, parse_databases
 from feedline.loading import lazy
 from feedline.sources.sql.database import Database
@@ -120,7 +120,7 @@ class FromSql(Table, op="from_sql"):
                         _size_of(cells[: len(names)]) + _size_of(cells[-len(names) :])
                     ) // 2
                     left -= row_bytes * count
-                    count = min(count * 8, _MOST_FETCHED, BLOCK_BYTES // row_bytes + 1)
+                    count = min(count * 8, _MOST_FETCHED, CHUNK_BYTES // row_bytes + 1)
         except RunError as error:
             raise SpecError(str(error)) from None
         return {"kind": Kind(STRUCT, parts=parts).to_json(), "facts": facts}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.sources import lines
 from feedline.sources.listing import Listing
 from feedline.sources.reader import FileSource
@@ -55,7 +55,7 @@ def sampled_rows(
     """All rows if `most` bytes permit; else runs of rows from several places."""
     size = source.listing.sizes[file]
     spread = isinstance(stream, FileStream) and size > most
-    window, used = min(most // PLACES, BLOCK_BYTES) if spread else BLOCK_BYTES, 0
+    window, used = min(most // PLACES, CHUNK_BYTES) if spread else CHUNK_BYTES, 0
     while used < most and (cut := source.next_cut(stream, layout, min(window, most))):
         rows = cut.records.without(list(cut.records.errors))
         used += max(len(rows.data), 1)
