@@ -32,17 +32,32 @@ def test_links_lead_to_pages_and_headings(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+            ]
 
 
 def test_every_operator_and_every_page_is_mentioned():
     manual = "".join(page.read_text() for page in PAGES)
     assert [op for op in OPERATORS if not re.search(rf"[`.]{op}[`(]", manual)] == []
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
 
 
 def test_the_public_names():
-    errors = {"Access", "Auth", "Checkpoint", "Data", "Feedline", "NotFound", "Run", "Spec", "TooLarge", "Transport"}
+    errors = {
+        "Access",
+        "Auth",
+        "Checkpoint",
+        "Data",
+        "Feedline",
+        "NotFound",
+        "Run",
+        "Spec",
+        "TooLarge",
+        "Transport",
+    }
     specs = {"Array", "Dataset", "Ragged", "Sparse"}
     assert set(fl.__all__) == {
         *(f"{kind}Error" for kind in errors),

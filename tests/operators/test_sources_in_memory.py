@@ -134,3 +134,8 @@ def test_a_generator_that_raises_is_finished_and_a_misfit_fails_alone():
 
 def test_an_endless_generator_is_read_only_as_far_as_needed():
     assert list(Dataset.from_generator(lambda: itertools.count()).take(3)) == [0, 1, 2]
+
+
+def test_a_masked_array_is_refused_rather_than_unmasked():
+    with pytest.raises(fl.SpecError, match="filled"):
+        fl.Dataset.from_tensor_slices(np.ma.array([1, 2], mask=[False, True]))

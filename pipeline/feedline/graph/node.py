@@ -315,6 +315,26 @@ class Transform(Node):
         return self.input.spec
 
 
+class SlotForSlot(Transform):
+    """A step that gives one slot for each of its input's, and fails none unless it says so."""
+
+    @property
+    def cardinality(self) -> int:
+        return self.input.cardinality
+
+    @property
+    def indexed(self) -> bool:
+        return self.input.indexed
+
+    @property
+    def keeps_slots(self) -> bool:
+        return True
+
+    @property
+    def can_fail(self) -> bool:
+        return False
+
+
 def _map_nodes(fn: Callable[[Node], Node], value: Any) -> Any:
     if isinstance(value, Node):
         return fn(value)

@@ -13,7 +13,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree, leaves
 from feedline.graph.arguments import derived, integer
 from feedline.graph.context import Context, cursor_of
-from feedline.graph.node import INFINITE, Transform
+from feedline.graph.node import INFINITE, SlotForSlot, Transform
 from feedline.operators.origin import InMemory
 from feedline.operators.sequencing import read_by_group
 from feedline_wire import SpecError
@@ -39,7 +39,7 @@ class _Store(dict[Any, _Kept]):
         return _Store, ()
 
 
-class Cache(Transform, op="cache"):
+class Cache(SlotForSlot, op="cache"):
     """Keeps the first complete pass in memory, and serves every later one from there."""
 
     store: _Store = derived()
@@ -51,20 +51,8 @@ class Cache(Transform, op="cache"):
         return self.input.spec
 
     @property
-    def cardinality(self) -> int:
-        return self.input.cardinality
-
-    @property
     def indexed(self) -> bool:
         return self.input.reads_as_it_runs
-
-    @property
-    def keeps_slots(self) -> bool:
-        return True
-
-    @property
-    def can_fail(self) -> bool:
-        return False
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         key = ctx.first_pass().key(self, 0)

@@ -17,7 +17,7 @@ from feedline.graph.arguments import (
     text,
 )
 from feedline.graph.context import Context
-from feedline.graph.node import INFINITE, Node, Transform
+from feedline.graph.node import INFINITE, Node, SlotForSlot, Transform
 from feedline.operators.selecting import counted
 from feedline_wire import DataError, SpecError
 
@@ -29,24 +29,8 @@ def passed_on(blocks: Iterator[Block]) -> Iterator[Block]:
     return (block.at(block.cursor) for block in blocks)
 
 
-class Unchanged(Transform):
+class Unchanged(SlotForSlot):
     only_tunes = True
-
-    @property
-    def cardinality(self) -> int:
-        return self.input.cardinality
-
-    @property
-    def indexed(self) -> bool:
-        return self.input.indexed
-
-    @property
-    def keeps_slots(self) -> bool:
-        return True
-
-    @property
-    def can_fail(self) -> bool:
-        return False
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices)

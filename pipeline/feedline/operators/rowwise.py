@@ -11,7 +11,7 @@ from feedline.elements.segments import Indices
 from feedline.expr.limits import BlockTooLarge
 from feedline.graph.arguments import Workers, derived
 from feedline.graph.context import Context
-from feedline.graph.node import Transform
+from feedline.graph.node import SlotForSlot, Transform
 from feedline.graph.pace import Pace
 from feedline.operators.feed import Feed
 
@@ -22,7 +22,7 @@ Step: TypeAlias = Callable[[Context, Block, Indices | None], Block]
 _WHOLE_BATCH_SECONDS, _FIRST_BATCH_SECONDS = 2.0, 0.25
 
 
-class RowWise(Transform):
+class RowWise(SlotForSlot):
     workers: Workers = derived(1)
     """How many blocks are worked on at once."""
 
@@ -34,15 +34,7 @@ class RowWise(Transform):
         raise NotImplementedError
 
     @property
-    def cardinality(self) -> int:
-        return self.input.cardinality
-
-    @property
-    def indexed(self) -> bool:
-        return self.input.indexed
-
-    @property
-    def keeps_slots(self) -> bool:
+    def can_fail(self) -> bool:
         return True
 
     def read(self, ctx: Context, indices: Indices) -> Block:

@@ -13,13 +13,13 @@ from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, derived, flag, integer
 from feedline.graph.context import Context, Holding, cursor_of
-from feedline.graph.node import INFINITE, Node, Transform
+from feedline.graph.node import INFINITE, Node, SlotForSlot
 from feedline.operators.shelf import Shelf
 from feedline.operators.stores import Places
 from feedline_wire import SpecError
 
 
-class Shuffle(Transform, op="shuffle"):
+class Shuffle(SlotForSlot, op="shuffle"):
     """Puts the elements in a random order, through a buffer or, without one, all of them."""
 
     buffer_size: int | None = integer(minimum=1, default=None)
@@ -35,24 +35,12 @@ class Shuffle(Transform, op="shuffle"):
         return self.input.spec
 
     @property
-    def cardinality(self) -> int:
-        return self.input.cardinality
-
-    @property
     def indexed(self) -> bool:
         return self.buffer_size is None and self.input.indexed
 
     @property
-    def keeps_slots(self) -> bool:
-        return True
-
-    @property
     def is_random(self) -> bool:
         return True
-
-    @property
-    def can_fail(self) -> bool:
-        return False
 
     def _key(self, ctx: Context) -> int:
         return ctx.key(self, self.seed, every_pass=self.reshuffle_each_iteration is not False)

@@ -15,8 +15,8 @@ from feedline.primitives import (
     reductions,
     searching,
     shaping,
-    text,
     signals,
+    text,
 )
 
 __all__ = [
@@ -34,6 +34,6 @@ __all__ = [
     "reductions",
     "searching",
     "shaping",
-    "text",
     "signals",
+    "text",
 ]
