@@ -56,6 +56,7 @@ def test_a_callable_that_cannot_travel_says_what_to_do(client):
 def test_only_an_allowed_modules_own_functions_can_be_named(call, error, message):
     with Scope(functions=(MODULE,)).active(), pytest.raises(error, match=message):
         fl.Dataset.from_spec(spec(call))
+    assert sys.modules[MODULE] is functions
 
 
 def test_registering_again_takes_edited_code_while_streams_keep_theirs(tmp_path, monkeypatch):

@@ -35,7 +35,8 @@ def test_a_checkpoint_holds_under_other_tuning_names_and_options():
 
 def test_resuming_far_in_reads_only_what_the_buffer_needs():
     ds = fl.Dataset.range(3_000_000).filter(lambda x: x % 3 > 0).shuffle(1000).batch(10_000)
-    resumed = ds.with_options(max_block_rows=10_000).iterate(resume=state_after(ds, 195))
+    ds = ds.with_options(max_block_rows=10_000)
+    resumed = ds.iterate(resume=state_after(ds, 195))
     assert rows(resumed) == rows(ds.iterate())[195:]
     assert resumed.counters()[0]["elements"] < 400_000
 

@@ -50,7 +50,7 @@ def test_an_index_is_made_only_for_random_access(files, indexes, client):
     [
         lambda d: d,
         lambda d: d.split([0.7, 0.3], 1),
-        lambda d: d.shard(3, 1).skip(2).repeat(2),
+        lambda d: d.shard(3, 1).repeat(2).skip(2),
         lambda d: d.map(lambda r: len(r) + fl.random.uniform()).batch(7),
         lambda d: D.zip((d, d.shuffle(seed=2))).enumerate().cache(),
     ],

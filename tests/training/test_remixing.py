@@ -6,7 +6,7 @@ import pytest
 
 import feedline as fl
 
-APART = 10**6
+APART = 10**5
 
 
 def source(number):

@@ -68,8 +68,15 @@ def _module_from(name: str, source: bytes) -> ModuleType:
     found = importlib.util.find_spec(name)
     if found is None:
         raise ModuleNotFoundError(f"No module named {name!r}")
-    module = sys.modules[name] = importlib.util.module_from_spec(found)
-    exec(compile(source, found.origin or name, "exec", dont_inherit=True), vars(module))
+    module, imported = importlib.util.module_from_spec(found), sys.modules.get(name)
+    sys.modules[name] = module  # dataclasses look for it there
+    try:
+        exec(compile(source, found.origin or name, "exec", dont_inherit=True), vars(module))
+    finally:  # a server inside a notebook must leave the user's own import as it is
+        if imported is None:
+            del sys.modules[name]
+        else:
+            sys.modules[name] = imported
     return module
 
 
