@@ -142,7 +142,7 @@ class Following:
 
     @property
     def queue(self) -> tuple[int | None, Counters]:
-        return None, Counters()
+        return 1, Counters()  # the shared stream has the real queue
 
     def stream(self, spawn: object) -> Iterator[Placed]:
         while placed := self._next():

@@ -17,7 +17,7 @@ from feedline.runtime.budget import BUDGET
 
 T = TypeVar("T")
 
-_QUEUED_BYTES = 1 << 25
+_QUEUED_BYTES = 1 << 24
 _SPARE_RESULTS = 2
 POLL_SECONDS = 0.05
 # A thread is worth starting for this much work in one pass, in tasks of at least this length.
