@@ -63,6 +63,9 @@ class RunFeed:
         self._cuts: Cuts = ()
         self.place["epoch"] = state["epoch"]
         self._opening: Parcel | None = Parcel([self._checkpoint(state)], 0)
+        if self.run.reader.skipped and self.run.reader.round_size > 1:
+            # It may start among cut batches, and only the run can tell how they are cut.
+            self._opening, self._checkpoint_due = None, 0.0
 
     @staticmethod
     def id_in(resume: dict[str, Any] | None) -> Any:

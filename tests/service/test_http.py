@@ -110,6 +110,14 @@ def test_start_leaves_out_a_ranks_first_elements(client, http):
     assert [(h["index"], body[0]) for h, body in messages if "index" in h] == [(3, 7), (4, 9)]
 
 
+def test_the_first_checkpoint_after_a_start_among_cut_batches_resumes(client, http):
+    ds = fl.Dataset.range(5).batch(2)
+    data = http.get(f"/pipelines/{client.register(ds)['id']}/stream?world_size=2&start=1").content
+    headers = (msgpack.unpackb(header) for header, _ in msgpack.Unpacker(io.BytesIO(data)))
+    state = next(header["state"] for header in headers if header["type"] == "checkpoint")
+    assert [batch.tolist() for batch in ds.iterate(resume=state)] == [[3], [4]]
+
+
 def test_random_access(client):
     id = client.register(fl.Dataset.range(10**9).map("lambda x: x * 2"))["id"]
     assert client.read(id, np.int64(7)) == 14

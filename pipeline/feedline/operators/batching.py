@@ -101,11 +101,9 @@ class Batching(Transform):
                             whole.cursor
                         )
                     if stop < piece.rows:
-                        waiting, count, nbytes = (
-                            [piece.slice(stop, piece.rows)],
-                            piece.rows - stop,
-                            0,
-                        )
+                        waiting = [piece.slice(stop, piece.rows)]
+                        count = piece.rows - stop
+                        nbytes = 0
                     elif waiting:
                         holding.resize(nbytes := nbytes + waiting[-1].nbytes)
             if waiting and not self.drop_remainder:

@@ -160,11 +160,9 @@ class _Buckets:
         members = order[run_indices(starts, sizes)[0]]
         rest = np.delete(np.arange(len(order)), members)
         rows = concat_blocks(self._blocks)
-        self._blocks, self._numbers, self._positions = (
-            [rows.take(rest)],
-            self._numbers[rest],
-            self._positions[rest],
-        )
+        self._blocks = [rows.take(rest)]
+        self._numbers = self._numbers[rest]
+        self._positions = self._positions[rest]
         self.nbytes = self._blocks[0].nbytes
         return self._node.batches(rows.take(members), sizes, numbers), finished_at
 

@@ -109,10 +109,8 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
         for era in (*ctx.eras, Era(INT64_MAX, tuple(self.shares), ())):
             if position > era.until:
                 continue
-            inputs, weights = (
-                self._inputs_in(era, ctx.without_eras(), places),
-                np.array(era.weights),
-            )
+            inputs = self._inputs_in(era, ctx.without_eras(), places)
+            weights = np.array(era.weights)
             while position < era.until and len(live := np.flatnonzero(weights * ~inputs.ended)):
                 state, edges = (position, inputs.state), np.cumsum(weights[live])
                 # The draw that met an ended input is made again, and must not be the same.
@@ -162,11 +160,9 @@ class ChooseFromDatasets(Mixture, op="choose_from_datasets"):
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         cursor, places = state or (None, None)
-        feed, inputs, pace = (
-            Feed(ctx, self.choice_dataset, cursor),
-            _Inputs(ctx, self.datasets, places),
-            ctx.pace(self),
-        )
+        feed = Feed(ctx, self.choice_dataset, cursor)
+        inputs = _Inputs(ctx, self.datasets, places)
+        pace = ctx.pace(self)
         while not inputs.ended.all() and (waiting := feed.fill()):
             state = feed.cursor, inputs.state
             block, choices = self._screened(feed.peek(min(waiting, pace.rows)))

@@ -86,17 +86,13 @@ class Pack(Transform, op="pack"):
                 row: f"its arrays differ in length: {lengths[:, row].tolist()}" for row in uneven
             }
             return self._screened(block.without(errors, self.label))
-        tokens, offsets = (
-            {key: column.values for key, column in flat.items()},
-            offsets_of(lengths[0]),
-        )
+        tokens = {key: column.values for key, column in flat.items()}
+        offsets = offsets_of(lengths[0])
         if self.truncate and lengths.max() > self.length:
             kept = np.minimum(lengths[0], self.length)
             mask = leading_mask(kept, lengths[0])
-            tokens, offsets = (
-                {key: values[mask] for key, values in tokens.items()},
-                offsets_of(kept),
-            )
+            tokens = {key: values[mask] for key, values in tokens.items()}
+            offsets = offsets_of(kept)
         return block, tokens, offsets
 
     def _laid_out(self, tokens: dict[str, Any], sizes: Indices, used: Indices) -> Block:

@@ -76,10 +76,8 @@ class Shelf:
         if not block.rows:
             return
         if self._stores is None:
-            self._stores, self._origins = (
-                map_tree(store_for, self._spec, block.columns),
-                block.origins,
-            )
+            self._stores = map_tree(store_for, self._spec, block.columns)
+            self._origins = block.origins
         map_tree(lambda store, column: store.put(places, column), self._stores, block.columns)
         self._rows_seen += block.rows
         self._bytes_seen += block.nbytes

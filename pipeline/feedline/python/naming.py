@@ -132,9 +132,7 @@ def name_of(fn: Callable[..., Any]) -> Name | None:
     kwargs: dict[str, Any] = {}
     if isinstance(fn, functools.partial) and not fn.args:
         kwargs, fn = fn.keywords, fn.func
-    module, function = (
-        getattr(fn, "__module__", None) or "__main__",
-        getattr(fn, "__qualname__", ""),
-    )
+    module = getattr(fn, "__module__", None) or "__main__"
+    function = getattr(fn, "__qualname__", "")
     is_there = module != "__main__" and getattr(sys.modules.get(module), function, None) is fn
     return Name(module, function, kwargs) if is_there else None

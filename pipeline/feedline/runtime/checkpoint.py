@@ -143,10 +143,8 @@ class Checkpoints:
         return place, weights, gone
 
     def _place(self, state: dict[str, Any], gone: set[int]) -> Place:
-        epoch, position = (
-            _count(state.get("epoch"), "epoch"),
-            _count(state.get("position"), "position"),
-        )
+        epoch = _count(state.get("epoch"), "epoch")
+        position = _count(state.get("position"), "position")
         cuts = [_entries(cut, "cuts", 2) for cut in _entries(state.get("cuts", []), "cuts")]
         # A cut that no rank has reached yet is made afresh, perhaps for another number of ranks.
         made = tuple(
@@ -181,11 +179,9 @@ class Checkpoints:
         given = state.get("cursor")
         if not isinstance(given, dict):
             return Cursor(), 0
-        position, plan, packed = (
-            _count(given.get("position"), "cursor"),
-            str(given.get("plan")),
-            str(given.get("data")),
-        )
+        position = _count(given.get("position"), "cursor")
+        plan = str(given.get("plan"))
+        packed = str(given.get("data"))
         width = len(self._layouts[0])
         layouts = [plan[at : at + width] for at in range(0, len(plan), width)]
         pairs = enumerate(zip(layouts, self._layouts, strict=False), -1)

@@ -44,12 +44,10 @@ class Dealer:
         drops_remainder: bool,
         write: Callable[[Place], dict[str, Any]],
     ) -> None:
-        self._start, self._reader, self._drops_remainder, self._write = (
-            start,
-            reader,
-            drops_remainder,
-            write,
-        )
+        self._start = start
+        self._reader = reader
+        self._drops_remainder = drops_remainder
+        self._write = write
         self.dropped = 0
         """The elements of an incomplete last round."""
 

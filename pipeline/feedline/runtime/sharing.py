@@ -122,12 +122,8 @@ class Following:
     def __init__(
         self, shares: Shares, place: Place, reader: Reader, produce: Callable[[Place], Production]
     ) -> None:
-        self._shares, self._place, self._stride, self._produce = (
-            shares,
-            place,
-            reader.stride,
-            produce,
-        )
+        self._shares, self._place, self._produce = shares, place, produce
+        self._stride = reader.stride
         self._key = (
             place.epoch,
             place.eras,
@@ -142,7 +138,7 @@ class Following:
 
     @property
     def queue(self) -> tuple[int | None, Counters]:
-        return 1, Counters()  # the shared stream has the real queue
+        return None, Counters()
 
     def stream(self, spawn: object) -> Iterator[Placed]:
         while placed := self._next():

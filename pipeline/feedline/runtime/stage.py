@@ -17,7 +17,7 @@ from feedline.runtime.budget import BUDGET
 
 T = TypeVar("T")
 
-_QUEUED_BYTES = 1 << 24
+_QUEUED_BYTES = 1 << 25
 _SPARE_RESULTS = 2
 POLL_SECONDS = 0.05
 # A thread is worth starting for this much work in one pass, in tasks of at least this length.
@@ -95,19 +95,12 @@ class Stage(Generic[T]):
         ahead_rows: int | None = None,
     ) -> None:
         """`weigh` gives a result's rows and bytes. `ahead_rows` replaces the usual queue limit."""
-        self._tasks, self._work, self._weigh, self._counters, self._spawn = (
-            tasks,
-            work,
-            weigh,
-            counters,
-            spawn,
-        )
+        self._tasks, self._work, self._weigh = tasks, work, weigh
+        self._counters, self._spawn = counters, spawn
         self._most_workers, self._ahead_rows = most_workers, ahead_rows
         self._lock = threading.RLock()  # a finalizer may close the stage from any thread
-        self._has_result, self._has_room = (
-            threading.Condition(self._lock),
-            threading.Condition(self._lock),
-        )
+        self._has_result = threading.Condition(self._lock)
+        self._has_room = threading.Condition(self._lock)
         self._drawing = threading.Lock()
         self._results: dict[int, _Result] = {}
         self._drawn = self._taken = self._rows = self._nbytes = 0
@@ -221,9 +214,8 @@ class Stage(Generic[T]):
 
     def _is_full(self) -> bool:
         ahead = self._drawn - self._taken
-        if (
-            not ahead or self.is_closed
-        ):  # one result is always admitted, or a full budget would hang
+        # One result is always admitted, or a full budget would hang.
+        if not ahead or self.is_closed:
             return False
         if BUDGET.is_used_up:
             return True

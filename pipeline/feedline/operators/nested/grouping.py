@@ -213,9 +213,7 @@ class _Held:
         released = Block((Dense(self._keys[lasts]), groups), len(lasts)), self._positions[lasts]
         rest = np.delete(np.arange(self.rows), members)
         self._block = self._block.take(rest)
-        self._keys, self._sizes, self._positions = (
-            self._keys[rest],
-            self._sizes[rest],
-            self._positions[rest],
-        )
+        self._keys = self._keys[rest]
+        self._sizes = self._sizes[rest]
+        self._positions = self._positions[rest]
         return released

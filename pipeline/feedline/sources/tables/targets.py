@@ -146,10 +146,8 @@ class Table(Node):
 
     def _target(self, name: str, kind: Kind, gaps: bool, dtype: str | None, default: Any) -> Target:
         """What is said of a list or struct holds for all that is in it."""
-        dtype, default = (
-            (self.types or {}).get(name, dtype),
-            (self.defaults or {}).get(name, default),
-        )
+        dtype = (self.types or {}).get(name, dtype)
+        default = (self.defaults or {}).get(name, default)
         gaps = gaps or kind.gaps
         if kind.type in (LIST, STRUCT):
             gaps = gaps and (kind.type == STRUCT or kind.size is not None)
