@@ -62,7 +62,7 @@ class Dataset(
         return (self._with(node, self._options) for node in self.node.walk())
 
     def with_options(self, **options: Any) -> Self:
-        """Sets `optimize`, `auto_cache`, `seed` or `max_block_rows` for the whole pipeline."""
+        """Sets options for the whole pipeline, such as `seed`, `optimize` or `auto_cache`."""
         return self._with(self.node, self._options | checked_options(options))
 
     def explain(self) -> str:
@@ -111,7 +111,8 @@ class Dataset(
     def to_spec(self, binary: bool = False) -> dict[str, Any]:
         """A JSON-ready dict. With `binary`, arrays and bytes stay raw, for msgpack."""
         spec = {"version": SPEC_VERSION, "steps": encode_steps(self.node, binary)}
-        return spec | {"options": dict(self._options)} if self._options else spec
+        options = {k: list(v) if isinstance(v, tuple) else v for k, v in self._options.items()}
+        return spec | {"options": options} if self._options else spec
 
     @classmethod
     def from_spec(cls, spec: Any) -> Self:

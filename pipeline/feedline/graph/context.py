@@ -117,6 +117,9 @@ class Context:
     def dropped(self, node: Node, errors: Sequence[DataError]) -> None:
         """Reports failures that the node passed over."""
 
+    def cached(self, node: Node, hits: int, misses: int) -> None:
+        """Reports how many of the node's results were found in a cache, and how many were not."""
+
     def hold(self, node: Node) -> Holding:
         return Holding()
 

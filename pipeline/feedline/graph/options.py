@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from feedline.graph.arguments import expected, flag, integer
+from feedline.graph.arguments import argument, as_list, as_text, expected, flag, integer
 from feedline.graph.node import suggestion
 from feedline_wire import SpecError
 
@@ -15,6 +15,12 @@ class Options:
     auto_cache: bool = flag(default=True)
     seed: int = integer(default=0)
     max_block_rows: int | None = integer(minimum=1, default=None)
+    disabled_rules: tuple[str, ...] = argument(
+        lambda names: tuple(sorted({as_text(name) for name in as_list(names)})),
+        {"type": "array", "items": {"type": "string"}},
+        default=(),
+    )
+    latency_stats: bool = flag(default=False)
 
 
 OPTIONS = {field.name: field for field in fields(Options)}

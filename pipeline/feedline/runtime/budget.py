@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -38,6 +39,10 @@ class Budget:
     def __init__(self) -> None:
         self.held = 0
         self.queued = 0
+        self.cached = 0
+        """Kept only while nothing else needs the room."""
+        self.reclaimers: list[Callable[[int], int]] = []
+        """Each is asked to free that many cached bytes, and tells how many it did."""
         self._lock = threading.RLock()  # finalizers may come back in
 
     @cached_property
@@ -48,10 +53,16 @@ class Budget:
     def is_used_up(self) -> bool:
         return self.held + self.queued >= self.limit
 
-    def charge(self, held: int = 0, queued: int = 0) -> None:
+    def charge(self, held: int = 0, queued: int = 0, cached: int = 0) -> None:
         with self._lock:
             self.held += held
             self.queued += queued
+            self.cached += cached
+        if self.cached and (held > 0 or queued > 0):
+            short = self.held + self.queued + self.cached - self.limit
+            for reclaim in self.reclaimers:
+                if short > 0:
+                    short -= reclaim(short)
 
 
 BUDGET = Budget()
