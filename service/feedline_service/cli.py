@@ -1,10 +1,7 @@
 """The `feedline` command. Each command loads only the libraries that it needs."""
 
 import json
-import logging
-import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +10,7 @@ import typer
 from feedline_client import Client
 from feedline_client.tokens import DEFAULT_PORT, find_token
 from feedline_service.commands import snapshots
-from feedline_service.commands.options import Data, Functions, State, Target, Url, setting
+from feedline_service.commands.options import Data, Functions, State, Target, Url
 from feedline_service.commands.terminal import printable, say
 from feedline_wire import FeedlineError
 
@@ -32,44 +29,16 @@ app.add_typer(snapshots.app, name="snapshots")
 _DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
-@app.command()
-def serve(
-    host: Annotated[str | None, setting("HOST", "Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, setting("PORT", "Default: 8470; 0 takes a free one.")] = None,
-    data: Data = None,
-    state: State = None,
-    functions: Functions = None,
-    database: Annotated[
-        list[str] | None, setting("DATABASE", "NAME=URL, for from_sql; repeatable.")
-    ] = None,
-    memory_budget: Annotated[
-        str | None, setting("MEMORY_BUDGET", "What all runs may hold, such as 4GiB.")
-    ] = None,
-    idle_timeout: Annotated[
-        float | None,
-        setting("IDLE_TIMEOUT", "Seconds until a reader that takes nothing is cut. Default: 600."),
-    ] = None,
-) -> None:
+# It reads its own flags, so that the other commands need not load the settings.
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def serve(context: typer.Context) -> None:
     """Run a server."""
-    from feedline_service.server import listening
+    from feedline_service.commands import serving
 
-    settings = _settings(
-        host=host,
-        port=port,
-        data=data,
-        state=state,
-        functions=functions,
-        database=database,
-        memory_budget=memory_budget,
-        idle_timeout=idle_timeout,
-    )
-    with suppress(KeyboardInterrupt), listening(settings) as server:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        # A request hops between threads, and each hop waits this long for one that is computing.
-        sys.setswitchinterval(0.0005)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        print(f"Feedline is serving at {server.url}", flush=True)
-        server.run()
+    serving.serve(context.args, _settings)
 
 
 @app.command()

@@ -3,9 +3,9 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from feedline_client import Client
 
@@ -20,12 +20,8 @@ def serve(
     functions: str | Sequence[str] | None = None,
     *,
     state: Folder | None = None,
-    database: Mapping[str, str] | None = None,
-    host: str = "127.0.0.1",
     port: int = 0,
-    token: str | None = None,
-    memory_budget: int | str | None = None,
-    idle_timeout: float | None = None,
+    **settings: Any,
 ) -> Iterator[Client]:
     """Runs a server on a thread of its own, and gives a client of it.
 
@@ -37,18 +33,9 @@ def serve(
     from feedline_service.settings import Settings
 
     with ExitStack() as stack:
-        settings = Settings.load(
-            data=data,
-            functions=functions,
-            state=state or stack.enter_context(tempfile.TemporaryDirectory(prefix="feedline-")),
-            database=database,
-            host=host,
-            port=port,
-            token=token,
-            memory_budget=memory_budget,
-            idle_timeout=idle_timeout,
-        )
-        server = stack.enter_context(listening(settings))
+        state = state or stack.enter_context(tempfile.TemporaryDirectory(prefix="feedline-"))
+        loaded = Settings.load(data=data, functions=functions, state=state, port=port, **settings)
+        server = stack.enter_context(listening(loaded))
         thread = threading.Thread(target=server.run, name="feedline-server", daemon=True)
         thread.start()
         stack.callback(thread.join, _STOP_SECONDS)

@@ -17,6 +17,7 @@ from feedline_service.auth import announced, server_token
 from feedline_service.catalog import Catalog
 from feedline_service.outlets import HttpProtocol, WebSocketProtocol
 from feedline_service.registry import Registry
+from feedline_service.service import Service
 from feedline_service.settings import Settings
 from feedline_service.warming import warming
 from feedline_wire import RunError, SpecError
@@ -35,7 +36,7 @@ class Server:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         config = uvicorn.Config(
-            create_app(registry, self.token, settings.idle_timeout),
+            create_app(Service(settings, registry), self.token),
             http=HttpProtocol,
             ws=WebSocketProtocol,
             ws_per_message_deflate=False,  # it would be a hundred times slower

@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic import ByteSize, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from feedline.graph.scope import parse_databases
 from feedline.sources.remote import urls
 from feedline_client.tokens import DEFAULT_PORT
+from feedline_service.flags import named, setting
 from feedline_wire import AccessError, SpecError
 from feedline_wire.folders import default_state
 
@@ -34,20 +35,60 @@ def _data_place(place: Path | str) -> Path | str:
 
 
 class Settings(BaseSettings):
+    """Each field is an argument of `serve` and a variable, and each `setting` is also a flag and a
+    row of the manual. Tokens have no flag, as other users can read a command line. The value of a
+    field with `repr=False` stays out of errors.
+    """
+
     model_config = SettingsConfigDict(
         env_prefix="FEEDLINE_", env_ignore_empty=True, enable_decoding=False, frozen=True
     )
 
-    host: str = "127.0.0.1"
-    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
-    data: tuple[Path | str, ...] = ()
-    """Folders, and URL prefixes as text."""
-    state: Path = Field(default_factory=default_state)
-    functions: tuple[str, ...] = ()
-    database: dict[str, str] = Field({}, repr=False)
+    host: str = setting("127.0.0.1", "HOST", "The address to listen on")
+    port: int = setting(
+        DEFAULT_PORT,
+        "PORT",
+        "`0` takes a free port. The first line of output ends with the URL",
+        ge=0,
+        le=65535,
+    )
+    data: tuple[Path | str, ...] = setting(
+        (),
+        "DIR",
+        "A folder or URL prefix that pipelines may read. It repeats; a relative path in a spec is "
+        "under the first. In the variable, separate them as in `PATH`",
+        shown="the working directory",
+    )
+    state: Path = setting(
+        default_state,
+        "DIR",
+        "Holds the catalog, the token, indexes and snapshots",
+        shown="`~/.local/state/feedline` on Linux",
+    )
+    functions: tuple[str, ...] = setting(
+        (),
+        "MODULE",
+        "A module whose functions specs may name, from `PYTHONPATH` or the working directory. It "
+        "repeats; in the variable, use commas",
+    )
+    database: dict[str, str] = setting(
+        {}, "NAME=URL", "A database that `from_sql` may read by that name. It repeats", repr=False
+    )
     token: SecretStr | None = None
-    memory_budget: ByteSize | None = Field(None, gt=0)
-    idle_timeout: float = Field(600.0, gt=0)
+    memory_budget: ByteSize | None = setting(
+        None,
+        "SIZE",
+        "What all runs together may hold, such as `4GiB`",
+        shown="half the machine's or container's memory",
+        gt=0,
+    )
+    idle_timeout: float = setting(
+        600,
+        "SECONDS",
+        "A reader that takes nothing for this long is cut, and its run freed. Feedline's clients "
+        "reconnect by themselves",
+        gt=0,
+    )
 
     @classmethod
     def load(cls, **given: Any) -> Self:
@@ -57,10 +98,14 @@ class Settings(BaseSettings):
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
-            if name == "database":  # its value may hold a password
-                raise SpecError("--database (FEEDLINE_DATABASE) takes NAME=URL") from None
+            if name not in cls.model_fields:
+                raise SpecError(
+                    f"there is no setting {name!r}; see `feedline serve --help`"
+                ) from None
+            if not (field := cls.model_fields[name]).repr:
+                raise SpecError(f"{named(name)} takes {field.title}") from None
             raise SpecError(
-                f"--{name.replace('_', '-')} (FEEDLINE_{name.upper()}) cannot be "
+                f"{named(name)} cannot be "
                 f"{fault['input']!r}: {fault['msg'].removeprefix('Value error, ')}"
             ) from None
 

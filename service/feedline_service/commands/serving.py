@@ -1,0 +1,53 @@
+"""`feedline serve`, whose flags follow from `Settings`."""
+
+import inspect
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from feedline_service.flags import Flag, flags_of, spelled
+from feedline_service.server import listening
+from feedline_service.settings import Settings
+
+
+def serve(arguments: list[str], load: Callable[..., Settings]) -> None:
+    def command(**given: Any) -> None:
+        """Run a server. Every flag has a variable: --memory-budget is FEEDLINE_MEMORY_BUDGET."""
+        _run(load(**given))
+
+    flags = [_parameter(flag) for flag in flags_of(Settings)]
+    command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(command)
+    app(arguments, prog_name="feedline serve")
+
+
+def _parameter(flag: Flag) -> inspect.Parameter:
+    option = typer.Option(
+        spelled(flag.name),
+        metavar=flag.value or None,
+        help=f"{flag.meaning}. Default: {flag.default}.".replace("`", ""),
+        show_default=False,
+    )
+    kind: Any = list[str] if flag.repeats else str if flag.value else bool
+    return inspect.Parameter(
+        flag.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+def _run(settings: Settings) -> None:
+    with suppress(KeyboardInterrupt), listening(settings) as server:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        # A request hops between threads, and each hop waits this long for one that is computing.
+        sys.setswitchinterval(0.0005)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        print(f"Feedline is serving at {server.url}", flush=True)
+        server.run()

@@ -1,0 +1,68 @@
+"""A pipeline's first elements, or chosen ones."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from feedline_service import bodies, previews
+from feedline_service.feeds import Parcel, read_parcels
+from feedline_service.outlets import Outlet
+from feedline_service.routes.common import MESSAGES, Served
+from feedline_service.service import Service
+from feedline_service.streaming import MessageResponse, Sender, on_thread, while_connected
+from feedline_wire import SpecError, TooLargeError
+
+MOST_INDICES = 100_000
+
+router = APIRouter()
+
+
+@router.get("/pipelines/{pipeline}/preview")
+async def preview(
+    pipeline: str,
+    request: Request,
+    service: Served,
+    count: Annotated[int, Query(ge=0, le=previews.MOST_ELEMENTS)] = 3,
+) -> Response:
+    """The first elements, as a JSON list."""
+    found = await on_thread(service.registry.find, pipeline)
+    text = await previews.preview(found.dataset, count, Outlet.of(request.scope))
+    return Response(text, media_type="application/json")
+
+
+@router.get("/pipelines/{pipeline}/elements", **MESSAGES)
+@router.post("/pipelines/{pipeline}/elements", **MESSAGES)
+async def elements(pipeline: str, request: Request, service: Served, indices: str = "") -> Response:
+    """The elements at `indices=1,5,7`, or at a body's `{"indices": [...]}`, as messages."""
+    body = await bodies.read_body(request)
+    parcels = await on_thread(_begin_reading, service, pipeline, indices, body)
+
+    async def send(sender: Sender) -> None:
+        await while_connected(
+            sender.outlet, lambda: sender.send_parcels(lambda: on_thread(next, parcels, None))
+        )
+
+    return MessageResponse(send, service.settings.idle_timeout)
+
+
+def _begin_reading(service: Service, pipeline: str, query: str, body: bytes) -> Iterator[Parcel]:
+    parcels = read_parcels(service.registry.find(pipeline), _indices(query, body))
+    return chain(list(islice(parcels, 1)), parcels)  # most mistakes then get an HTTP status
+
+
+def _indices(query: str, body: bytes) -> list[int]:
+    try:
+        given = (
+            bodies.parse_body(body, "the body")["indices"]
+            if body
+            else [*map(int, query.split(","))]
+        )
+    except (KeyError, ValueError):
+        given = None
+    if not isinstance(given, list) or not {int}.issuperset(map(type, given)):
+        raise SpecError('give integers, as ?indices=1,5,7 or as the body {"indices": [1, 5, 7]}')
+    if len(given) > MOST_INDICES:
+        raise TooLargeError(f"one request reads at most {MOST_INDICES} indices; found {len(given)}")
+    return given

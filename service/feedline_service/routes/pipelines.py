@@ -1,0 +1,35 @@
+"""Registering, describing and removing pipelines."""
+
+from fastapi import APIRouter, Request, Response
+
+from feedline_service import bodies
+from feedline_service.openapi import SPEC_BODY
+from feedline_service.routes.common import Served, json_response
+from feedline_service.streaming import on_thread
+
+router = APIRouter()
+
+
+@router.post("/pipelines", status_code=201, openapi_extra=SPEC_BODY)
+async def register(request: Request, service: Served) -> Response:
+    """Registers a spec. The status is 200 if the pipeline was there already."""
+    body = await bodies.read_body(request, bodies.MOST_JSON_SPEC, bodies.MOST_MSGPACK_SPEC)
+    description, new = await on_thread(service.registry.register, body)
+    return json_response(description, 201 if new else 200)
+
+
+@router.get("/pipelines")
+async def list_pipelines(service: Served) -> Response:
+    return await on_thread(lambda: json_response(service.registry.catalog.describe()))
+
+
+@router.get("/pipelines/{pipeline}")
+async def describe(pipeline: str, service: Served) -> Response:
+    return json_response((await on_thread(service.registry.catalog.describe, pipeline))[0])
+
+
+@router.delete("/pipelines/{pipeline}", status_code=204)
+async def delete(pipeline: str, service: Served) -> None:
+    """Removes a pipeline. Given one of its several names, it removes that name alone."""
+    if id := await on_thread(service.registry.remove, pipeline):
+        service.log.forget(id)

@@ -1,0 +1,100 @@
+"""One rank's elements, over HTTP or a WebSocket."""
+
+from typing import Annotated
+
+import anyio
+from fastapi import APIRouter, Depends, Query, Request, Response, WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocketState
+
+from feedline_service import bodies
+from feedline_service.feeds import RunFeed
+from feedline_service.outlets import as_frames
+from feedline_service.routes.common import MESSAGES, Served
+from feedline_service.service import Service
+from feedline_service.streaming import MessageResponse, Sender, on_thread
+from feedline_wire import CheckpointError, FeedlineError
+from feedline_wire.encoding import encode_error
+
+_CHECKPOINT_WAIT_SECONDS = 30
+
+router = APIRouter()
+
+Count = Annotated[int, Query(ge=0, lt=2**62)]
+
+
+async def _place(
+    rank: Count = 0,
+    world_size: Count = 1,
+    epoch: Count = 0,
+    start: Count = 0,
+    global_batch: bool = False,
+    uneven: bool = False,
+    split_at_source: bool = False,
+    remix: bool = False,
+) -> dict[str, int]:
+    place = {"rank": rank, "world_size": world_size, "epoch": epoch, "start": start}
+    how = {
+        "global_batch": global_batch,
+        "uneven": uneven,
+        "split_at_source": split_at_source,
+        "remix": remix,
+    }
+    return place | {key: True for key, chosen in how.items() if chosen}
+
+
+Place = Annotated[dict[str, int], Depends(_place)]
+
+
+@router.get("/pipelines/{pipeline}/stream", **MESSAGES)
+@router.post("/pipelines/{pipeline}/stream", **MESSAGES)
+async def stream(pipeline: str, place: Place, request: Request, service: Served) -> Response:
+    """One rank's elements as wire messages. POST resumes from the checkpoint in its body."""
+    feed = await on_thread(_open_feed, service, pipeline, place, await bodies.read_body(request))
+    return MessageResponse(
+        lambda sender: _send(service, feed, sender), service.settings.idle_timeout
+    )
+
+
+@router.websocket("/pipelines/{pipeline}/ws")
+async def socket(
+    pipeline: str, place: Place, ws: WebSocket, service: Served, resume: bool = False
+) -> None:
+    # Without a checkpoint to wait for, a mistake can refuse the handshake with its status.
+    feed = None if resume else await on_thread(_open_feed, service, pipeline, place, None)
+    try:
+        await ws.accept()
+        try:
+            feed = feed or await on_thread(
+                _open_feed, service, pipeline, place, await _first_message(ws)
+            )
+        except FeedlineError as error:
+            await ws.send_bytes(encode_error(error))
+        else:
+            await _send(service, feed, Sender(ws.scope, as_frames, service.settings.idle_timeout))
+        if ws.client_state is WebSocketState.CONNECTED:
+            await ws.close()
+    except WebSocketDisconnect:
+        pass
+
+
+def _open_feed(
+    service: Service, pipeline: str, place: dict[str, int], body: bytes | None
+) -> RunFeed:
+    resume = bodies.parse_body(body, "the checkpoint", CheckpointError) if body else None
+    earlier = None if place.get("remix") else RunFeed.id_in(resume)
+    return RunFeed(service.registry.find(pipeline, earlier), resume, **place)
+
+
+async def _send(service: Service, feed: RunFeed, sender: Sender) -> None:
+    with service.log.watching(feed):
+        await sender.send_run(feed)
+
+
+async def _first_message(ws: WebSocket) -> bytes:
+    with anyio.move_on_after(_CHECKPOINT_WAIT_SECONDS):
+        message = await ws.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        if body := message.get("bytes") or message.get("text", "").encode():
+            return bytes(body)
+    raise CheckpointError("with resume=1, send the checkpoint as the first message")
