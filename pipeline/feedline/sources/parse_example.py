@@ -15,10 +15,11 @@ from feedline.operators.rowwise import RowWise
 from feedline.sources.example_maps import infer
 from feedline.sources.example_parser import ExampleParser, grouped, records_of, rows_of
 from feedline.sources.features import Feature, as_features, features_argument, features_of
+from feedline.sources.narrowing import Narrowable
 from feedline_wire import SpecError
 
 
-class ParseExample(RowWise, op="parse_example"):
+class ParseExample(Narrowable, RowWise, op="parse_example"):
     """Parses a serialized tf.Example, or a batch of them, into a dict of features."""
 
     features: dict[str, dict[str, Any]] | None = features_argument()
@@ -43,6 +44,9 @@ class ParseExample(RowWise, op="parse_example"):
             kind = RaggedSpec if ragged else ArraySpec
             spec[feature.name] = kind(feature.dtype, (*records.shape, *feature.shape))
         return spec
+
+    def choosing(self, names: list[str]) -> dict[str, Any]:
+        return {"features": {name: (self.features or {})[name] for name in names}}
 
     @cached_property
     def _features(self) -> list[Feature]:

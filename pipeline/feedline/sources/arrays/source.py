@@ -117,7 +117,7 @@ class FromNumpy(CountedTable, op="from_numpy"):
                     )
 
     def gather(self, file: int, rows: Indices) -> Block:
-        members = self.scratch.once(file, partial(self._wanted_members, file))
+        members = self.once(file, partial(self._wanted_members, file))
         arrays = {}
         with StoredFile(self.listing, file) as stored:
             for name, member in members.items():

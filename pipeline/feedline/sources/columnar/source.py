@@ -186,7 +186,7 @@ class FromParquet(CountedTable, op="from_parquet"):
         layout, part_starts = self.scratch.once(file, index)
         taken = []
         for part, within in runs_of(part_starts, rows):
-            starts, pieces = self.scratch.once((file, part), partial(keep, layout.parts[part]))
+            starts, pieces = self.once((file, part), partial(keep, layout.parts[part]))
             for place, chosen in runs_of(starts, within):
                 start, _, table = pieces[place]
                 taken.append(

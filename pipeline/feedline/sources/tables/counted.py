@@ -4,11 +4,11 @@ A cursor is a position in the whole dataset. A file that cannot be read to its e
 slot after its sound rows, which is a failure.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from feedline.sources.tables.scratch import Scratch
 from feedline.sources.tables.targets import Table, absent_name
 from feedline_wire import SpecError
 
+T = TypeVar("T")
 Task = Callable[[], Block]
 _MOST_ROWS = 1 << 40  # of a file, as `Origins` counts them
 
@@ -64,6 +65,10 @@ class CountedTable(Table, ListedSource):
     def gather(self, file: int, rows: Indices) -> Block:
         """These rows of a file, which rise."""
         raise NotImplementedError
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key and these columns. Narrowed copies share the scratch."""
+        return self.scratch.once((key, self._wanted), make)
 
     # The reader
 

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from feedline.elements.spec import ArraySpec, RaggedSpec
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import derived
-from feedline.graph.node import Node, suggestion
+from feedline.graph.node import suggestion
 from feedline.graph.scope import current_scope
 from feedline.sources.listing import pin_key
+from feedline.sources.narrowing import Narrowable
 from feedline.sources.tables import arguments
 from feedline.sources.tables.kinds import ITEM, LIST, NULL, STRUCT, Kind
 from feedline_wire import SpecError
@@ -91,7 +92,7 @@ def rounded(integers: NDArray[Any]) -> NDArray[np.bool_]:
     return changed
 
 
-class Table(Node):
+class Table(Narrowable):
     """A source of dicts, whose columns are inferred once and then pinned."""
 
     columns: list[str] | None = arguments.column_names()
@@ -115,6 +116,10 @@ class Table(Node):
         findings = current_scope().pin(pin_key(self.op, basis, self.columns), self.survey)
         self.settle(findings=(basis, self.columns, findings))
         return findings
+
+    def choosing(self, names: list[str]) -> dict[str, Any]:
+        parts = {name: self.row.parts[name] for name in names}
+        return {"columns": names, "row": self.row._replace(parts=parts)}
 
     def row_kind(self) -> Kind:
         return Kind.from_json(self.surveyed()["kind"])
