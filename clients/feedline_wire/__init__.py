@@ -3,6 +3,7 @@
 from feedline_wire.errors import (
     AccessError,
     AuthError,
+    BusyError,
     CheckpointError,
     DataError,
     FeedlineError,
@@ -17,6 +18,7 @@ from feedline_wire.leaves import Ragged, Sparse
 __all__ = [
     "AccessError",
     "AuthError",
+    "BusyError",
     "CheckpointError",
     "DataError",
     "FeedlineError",

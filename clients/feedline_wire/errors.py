@@ -37,6 +37,12 @@ class TransportError(FeedlineError, ConnectionError):
     """The server could not be reached, or a stream stopped before its end."""
 
 
+class BusyError(TransportError):
+    """The server cannot take a request now, and may after `retry_after` seconds."""
+
+    retry_after = 1.0
+
+
 class TooLargeError(SpecError):
     """A request is past one of the server's stated limits."""
 

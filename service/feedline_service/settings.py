@@ -74,6 +74,9 @@ class Settings(BaseSettings):
     database: dict[str, str] = setting(
         {}, "NAME=URL", "A database that `from_sql` may read by that name. It repeats", repr=False
     )
+    catalog: SecretStr | None = setting(
+        None, "URL", "A PostgreSQL database, for a catalog that replicas share", repr=False
+    )
     token: SecretStr | None = None
     memory_budget: ByteSize | None = setting(
         None,
