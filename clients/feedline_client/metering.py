@@ -1,0 +1,87 @@
+"""How long a trainer waits for one pass over a stream."""
+
+import os
+import weakref
+from time import perf_counter
+from typing import Any
+
+from feedline_client import reporting
+from feedline_client.progress import ProgressBar
+from feedline_client.reading import Reading
+from feedline_client.steps import Steps
+from feedline_wire.stopwatch import Stopwatch
+
+
+class Meter:
+    """Costs the trainer a few clock readings a read. Threads of their own report and draw."""
+
+    def __init__(self, reading: Reading, owner: object) -> None:
+        """It ends with `owner` at the latest."""
+        self._reading = reading
+        self._fetching, self._silence = Stopwatch(), Stopwatch()
+        self._waiting = self._fetching
+        self._began: float | None = None
+        self._ended: float | None = None
+        self._first_wait: float | None = None
+        self._bar: ProgressBar | None = None
+        self._process = os.getpid()
+        weakref.finalize(owner, self.end)
+
+    def timing(self, steps: Steps[None]) -> Steps[None]:
+        """The steps up to their next pause, which the trainer waits for."""
+        if self._began is None:
+            self._begin()
+        with self._fetching:
+            for step in steps:
+                if step is None:
+                    break
+                with self._silence:
+                    yield step
+        if self._first_wait is None and self._reading.place.ready:
+            self._first_wait = self._fetching.seconds
+        if self._reading.finished:
+            self.end()
+
+    def read_ahead(self) -> Stopwatch:
+        """Says that a thread reads for the trainer, and gives the watch for the trainer's waits."""
+        self._waiting = Stopwatch()
+        return self._waiting
+
+    def end(self) -> None:
+        if self._began is None or self._ended is not None or self._process != os.getpid():
+            return
+        self._ended = perf_counter()
+        if self._bar:
+            self._bar.close()
+        reporting.hurry()
+
+    def _begin(self) -> None:
+        self._began = perf_counter()
+        subscription = self._reading.subscription
+        reporting.follow(subscription, self._reading.id, self._report)
+        if subscription.progress:
+            self._bar = ProgressBar(subscription, self._report)
+
+    @property
+    def _position(self) -> int:
+        position = (self._reading.state() or {}).get("position")
+        return position if self._reading.opened and isinstance(position, int) else 0
+
+    @property
+    def _step(self) -> int:
+        return -(-self._position // self._reading.subscription.stride)
+
+    def _report(self) -> dict[str, Any]:
+        ended = self._ended
+        waiting = self._waiting.seconds
+        return {
+            "ended": ended is not None,
+            "epoch": self._reading.epoch,
+            "position": self._position,
+            "step": self._step,
+            "waiting_seconds": waiting,
+            "first_wait_seconds": min(self._first_wait or waiting, waiting),
+            "fetching_seconds": self._fetching.seconds,
+            "silent_seconds": self._silence.seconds,
+            "seconds": (ended or perf_counter()) - (self._began or 0),
+        }

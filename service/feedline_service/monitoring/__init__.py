@@ -1,0 +1,1 @@
+"""Why a trainer waits: readers' statistics, verdicts, metrics, logs and the status page."""

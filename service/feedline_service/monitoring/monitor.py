@@ -1,0 +1,97 @@
+"""A server's watch over its streams. Used on the event loop alone."""
+
+import asyncio
+import logging
+import re
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from starlette.requests import HTTPConnection
+
+from feedline.api.plan import Plan
+from feedline_service.feeds import RunFeed
+from feedline_service.monitoring import logs
+from feedline_service.monitoring.readers import Reader, Report
+from feedline_service.monitoring.watches import Watch
+from feedline_service.streaming import Sender
+from feedline_wire import NotFoundError
+
+_SAMPLE_SECONDS = 1.0
+_MOST_IDLE_WATCHES = 256
+_OPENED = ("rank", "world_size", "epoch", "position", "transport", "address", "reconnects")
+_SENT = ("rank", "elements", "bytes", "seconds")
+_STREAM_ID, _RECONNECTS = re.compile(r"[0-9a-zA-Z_-]{1,64}"), re.compile(r"[0-9]{1,9}")
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self.watches: OrderedDict[str, Watch] = OrderedDict()
+        self._sampled: set[Watch] = set()
+
+    @contextmanager
+    def watching(self, feed: RunFeed, sender: Sender) -> Iterator[None]:
+        """Counts and logs what one connection is sent."""
+        request, watch = HTTPConnection(sender.scope), self._watch(feed.id, feed.plan)
+        id = _parameter(request, "stream", _STREAM_ID) or secrets.token_hex(8)
+        reader = watch.readers.get(id) or Reader(id, feed, request.client and request.client.host)
+        reconnects = int(_parameter(request, "reconnects", _RECONNECTS) or 0)
+        reader.connect(feed, request.scope["type"], reconnects)
+        watch.events["reconnects" if reconnects else "streams"] += 1
+        with logs.about(pipeline=feed.id, stream=id), watch.serving(reader, feed.plan):
+            self._keep_sampling(watch)
+            logs.log("stream opened", **_facts(reader, _OPENED))
+            try:
+                yield
+            finally:
+                reader.disconnect(feed)
+                if sender.error:
+                    reader.error = message = str(sender.error)
+                    watch.events["failures"] += 1
+                    failure = {"time": time.time(), "stream": id, "rank": reader.rank}
+                    watch.errors.append(failure | {"message": message})
+                    logs.log("stream failed", logging.WARNING, **_facts(reader, (*_SENT, "error")))
+                else:
+                    logs.log("stream closed", **_facts(reader, _SENT))
+
+    def hear(self, id: str, stream: str, report: Report) -> None:
+        watch = self.watches.get(id)
+        if watch is None or stream not in watch.readers:
+            raise NotFoundError(f"this server has no stream {stream!r:.80} of {id!r:.80}")
+        watch.readers[stream].hear(report)
+        self._keep_sampling(watch)
+
+    def forget(self, id: str) -> None:
+        if self.watches.pop(id, None):
+            logs.log("pipeline deleted", pipeline=id)
+
+    def _watch(self, id: str, plan: Plan) -> Watch:
+        if id not in self.watches:
+            idle = [key for key, watch in self.watches.items() if watch not in self._sampled]
+            for key in idle[:-_MOST_IDLE_WATCHES]:
+                del self.watches[key]
+            self.watches[id] = Watch(plan)
+        self.watches.move_to_end(id)
+        return self.watches[id]
+
+    def _keep_sampling(self, watch: Watch) -> None:
+        if not self._sampled:
+            asyncio.get_running_loop().call_later(_SAMPLE_SECONDS, self._sample)
+        self._sampled.add(watch)
+
+    def _sample(self) -> None:
+        watches, self._sampled = self._sampled, set()
+        for watch in filter(Watch.sample, watches):
+            self._keep_sampling(watch)
+
+
+def _parameter(request: HTTPConnection, name: str, form: re.Pattern[str]) -> str | None:
+    value = request.query_params.get(name, "")
+    return value if form.fullmatch(value) else None
+
+
+def _facts(reader: Reader, names: tuple[str, ...]) -> dict[str, object]:
+    described = reader.describe()
+    return {name: described[name] for name in names}
