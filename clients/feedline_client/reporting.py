@@ -48,7 +48,7 @@ class _Followed:
         api = copy.copy(self.subscription.api)
         api.closed, api.timeout = False, _TIMEOUT_SECONDS  # the last report follows `close`
         with suppress(FeedlineError):
-            path = path_of(self.subscription.pipeline, f"/readers/{self.id}")
+            path = path_of(self.subscription.pipeline, f"/readers/{self.id}/report")
             for _ in range(_ATTEMPTS):
                 with suppress(NotFoundError):
                     run(api.call("POST", path, json.dumps(report).encode()))
