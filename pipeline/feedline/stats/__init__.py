@@ -1,0 +1,1 @@
+"""Aggregators: where the statistics stages of a pipeline record what passes them."""
