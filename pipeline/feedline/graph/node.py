@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -111,6 +110,17 @@ class Node(_Frozen, Nested):
     def read(self, ctx: Context, indices: Indices) -> Block:
         """The slots at these indices, which are in range. Only for a node that is `indexed`."""
         raise NotImplementedError
+
+    def narrowed(self, names: Sequence[str]) -> Node | None:
+        """The same step making only these keys of its dicts, if that saves it work.
+
+        They are in the spec's order. A slot may fail no longer, if only another key failed it.
+        """
+        return None
+
+    def state_at(self, position: int) -> Any:
+        """The state that runs it from this slot on; None if it must pass over those before."""
+        return None
 
     # Facts. Each defaults to the answer that promises least.
 
@@ -253,8 +263,8 @@ class Node(_Frozen, Nested):
 
     def copy(self, **changes: Any) -> Self:
         """This node with changes that leave its spec, and all else that it prepared, as it is."""
-        changed = copy.copy(self)
-        changed.settle(**changes)
+        changed = object.__new__(type(self))
+        changed.__dict__.update(self.__dict__, **changes)
         return changed
 
     def walk(self) -> Iterator[Node]:
