@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
 from feedline_client.steps import Steps, Wait, off_loop
+from feedline_client.tls import tls_context
 from feedline_wire import SpecError
 
 T = TypeVar("T")
@@ -31,16 +31,17 @@ class Address:
     port: int
     secure: bool
     prefix: str
+    ca_file: str | None
 
     @classmethod
-    def parse(cls, url: str) -> Self:
+    def parse(cls, url: str, ca_file: str | None = None) -> Self:
         with suppress(ValueError, TypeError):
             parts = urlsplit(url if "://" in url else f"http://{url}")
             secure = parts.scheme in ("https", "wss")
             if parts.hostname and (secure or parts.scheme in ("http", "ws")):
                 host = parts.hostname.encode("idna").decode()
                 prefix = quote(parts.path.rstrip("/"), safe="/%")
-                return cls(host, parts.port or (443 if secure else 80), secure, prefix)
+                return cls(host, parts.port or (443 if secure else 80), secure, prefix, ca_file)
         raise SpecError(f"{url!r} is not a server's address; give one like http://127.0.0.1:8470")
 
     @property
@@ -95,7 +96,7 @@ class Connection:
             sock.connect(candidate[4])
         yield from connection._when_ready(connection._check_connected, writing=True)
         if address.secure:
-            context = yield from off_loop(_tls_context)
+            context = yield from off_loop(lambda: tls_context(address.ca_file))
             tls = context.wrap_socket(
                 sock, server_hostname=address.host, do_handshake_on_connect=False
             )
@@ -111,6 +112,10 @@ class Connection:
             self._sock.getpeername()
         except OSError:
             raise BlockingIOError(errno.EINPROGRESS, "still connecting") from None
+
+    def ends(self) -> tuple[Any, Any]:
+        """This end's address, and the server's."""
+        return self._sock.getsockname(), self._sock.getpeername()
 
     def close(self) -> None:
         with suppress(OSError):
@@ -164,8 +169,3 @@ class Connection:
                 raise SilenceError(f"the server was silent for {self.patience:.3g} s")
             # Short waits, so that one notices when another thread has closed the socket.
             yield Wait(min(give_up - now, 1.0), self._sock, writing)
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()

@@ -21,6 +21,7 @@ class Response:
     def __init__(self, connection: Connection, status: int, length: int = 0) -> None:
         self.connection, self.status = connection, status
         self._left = length
+        self.headers: dict[bytes, bytes] = {}
 
     def read_into(self, space: memoryview) -> Steps[int]:
         """Receives at least one byte of the body, or none at its end."""
@@ -89,6 +90,12 @@ def read_response(connection: Connection) -> Steps[Response]:
     while line := (yield from connection.read_line()):
         name, _, value = line.lower().partition(b":")
         headers[name] = value.strip()
+    response = _framed(connection, status, headers)
+    response.headers = headers
+    return response
+
+
+def _framed(connection: Connection, status: int, headers: dict[bytes, bytes]) -> Response:
     if status == 101:
         return WebSocket(connection, status)
     if status == 204:
