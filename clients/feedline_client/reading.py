@@ -3,6 +3,7 @@
 import json
 import operator
 import random
+import secrets
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -36,6 +37,7 @@ class Subscription:
     deadline: float
     how: dict[str, bool]
     """The ways of dealing to ranks that were chosen."""
+    progress: bool = False
     stride: int = 1
     """How far the stream's position moves with each step. The server tells it, and `steps`."""
     steps: int | None = None
@@ -52,8 +54,8 @@ class Subscription:
         """After how many silent seconds a connection counts as lost."""
         return min(max(self.deadline / 3, _LEAST_PATIENCE), _MOST_PATIENCE)
 
-    def connect(self, epoch: int, state: dict[str, Any] | None) -> Steps[Response]:
-        query = {"rank": self.rank, "world_size": self.world_size, "epoch": epoch}
+    def connect(self, epoch: int, state: dict[str, Any] | None, **about: Any) -> Steps[Response]:
+        query = {"rank": self.rank, "world_size": self.world_size, "epoch": epoch, **about}
         query |= {key: 1 for key, chosen in self.how.items() if chosen}
         body = b"" if state is None else json.dumps(state).encode()
         if self.transport == "http":
@@ -83,6 +85,7 @@ class Reading:
         self.opened = False
         """Whether the server has accepted this pass."""
         self.finished = False
+        self.id, self._connections = secrets.token_hex(8), 0
         self._failing_since: float | None = None
 
     def state(self) -> dict[str, Any] | None:
@@ -131,7 +134,10 @@ class Reading:
             ) from None
 
     def _read_connection(self) -> Steps[None]:
-        response = yield from self.subscription.connect(self.epoch, self.state())
+        response = yield from self.subscription.connect(
+            self.epoch, self.state(), stream=self.id, reconnects=self._connections
+        )
+        self._connections += 1
         with closing(response.connection):
             decoder = Decoder()
             while not decoder.ended:

@@ -4,6 +4,7 @@ from collections.abc import Generator
 from inspect import GEN_CLOSED, GEN_RUNNING, getgeneratorstate
 from typing import Any, Generic, Self, TypeVar
 
+from feedline_client.metering import Meter
 from feedline_client.reading import Reading, Subscription
 from feedline_client.steps import Steps, run, run_async
 from feedline_wire import FeedlineError
@@ -14,6 +15,7 @@ class _Pass:
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self.meter = Meter(reading, self)
         self.looped = False
         self._steps = reading.steps()
         self._closed = False
@@ -28,6 +30,7 @@ class _Pass:
     def close(self) -> None:
         self._closed = True
         self.reading.forget_ready()
+        self.meter.end()
         if getgeneratorstate(self._steps) != GEN_RUNNING:
             self._steps.close()
 
@@ -44,7 +47,7 @@ class _SyncPass(_Pass):
         while not (ready := self.reading.place.ready):
             if self.reading.finished:
                 raise StopIteration
-            run(self.steps())
+            run(self.meter.timing(self.steps()))
         return ready.popleft()
 
 
@@ -56,7 +59,7 @@ class _AsyncPass(_Pass):
         while not (ready := self.reading.place.ready):
             if self.reading.finished:
                 raise StopAsyncIteration
-            await run_async(self.steps())
+            await run_async(self.meter.timing(self.steps()))
         return ready.popleft()
 
 
