@@ -8,7 +8,7 @@ import feedline as fl
 from feedline.runtime import sharing
 from feedline.runtime.budget import BUDGET
 from feedline.runtime.place import Place, Reader
-from feedline.runtime.stage import Cancelled
+from feedline.runtime.worker import Cancelled
 from tests.support import functions
 from tests.support.waiting import settled, until
 
@@ -91,7 +91,7 @@ def outcome(batches):
 
 def test_a_reader_that_was_closed_joins_nothing():
     shares = sharing.Shares()
-    following = sharing.Following(shares, Place(0), Reader(), produce=None)
+    following = sharing.Following(shares, Place(0), Reader(), produce=None, meter=None)
     following.close()
     with pytest.raises(Cancelled):
         next(following.stream(None))

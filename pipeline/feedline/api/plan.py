@@ -24,6 +24,7 @@ from feedline.runtime.ranks import Delivery, why_uneven
 from feedline.runtime.reading import RankRun
 from feedline.runtime.remixing import mixture_under, remixed
 from feedline.runtime.sharing import Following, Shares
+from feedline.runtime.statistics import PlanStats
 from feedline_wire import SpecError
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Plan:
             optimize(self._written) if options.optimize else Optimized(self._written, [])
         )
         check_assertions(self.root)
+        self.stats = PlanStats(self.root)
         self._shares = Shares()
 
     @property
@@ -109,9 +111,18 @@ class Plan:
         ):
             raise SpecError(why_uneven(left_over, reader.world_size))
         produce = partial(
-            Production, plan.root, self.scope, self.options, round_size=reader.round_size
+            Production,
+            plan.root,
+            self.scope,
+            self.options,
+            self.stats,
+            round_size=reader.round_size,
         )
-        source = Following(plan._shares, place, reader, produce) if shared else produce(place)
+        source = (
+            Following(plan._shares, place, reader, produce, self.stats.sending)
+            if shared
+            else produce(place)
+        )
         drops = batches is not None and batches.drops_remainder
         return RankRun(
             source,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self, TypeVar
 
 from feedline import keys
@@ -111,6 +112,14 @@ class Context:
         """The context whose `parallel` work runs on the private pool of this name."""
         return self
 
+    def as_part(self, whole: Node, part: Node, work: Callable[[], T]) -> T:
+        """Does the work of one of a fused node's steps, so that statistics can name that step."""
+        return work()
+
+    def elsewhere(self) -> AbstractContextManager[None]:
+        """Around a wait for work that needs none of this machine's cores."""
+        return nullcontext()
+
     def check_cancelled(self) -> None:
         """Raises if the reader has left. For long loops that pass no block on."""
 
@@ -127,8 +136,11 @@ class Context:
         """How many rows the node should put in a block. It lasts over repetitions."""
         place = self._place(node)
         if place not in self._paces:
-            self._paces[place] = Pace(self._max_block_rows)
+            self._paces[place] = self._new_pace()
         return self._paces[place]
+
+    def _new_pace(self) -> Pace:
+        return Pace(self._max_block_rows)
 
     def _place(self, node: Node) -> Any:
         """What a node's records are kept under. Nested nodes come and go, so they share them."""

@@ -1,6 +1,7 @@
 """Steps that call a function on each element alone."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class FusedMap(Fused, RowWise, op="fused_map", internal=True):
     def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
         for step in self.steps:
             if block.rows:
-                block = step.apply(ctx, block, positions)
+                block = ctx.as_part(self, step, partial(step.apply, ctx, block, positions))
         return block
 
 

@@ -19,6 +19,7 @@ from feedline.python.batched import job_for
 from feedline.python.caller import described
 from feedline.python.channel import Channel
 from feedline.python.job import Job
+from feedline.python.usage import ON_WORKERS, own_usage
 from feedline_wire import RunError
 
 _IDLE_SECONDS = 120
@@ -50,6 +51,7 @@ class _Worker:
             )
             self._process.start()
         self._channel = Channel(ours)
+        self._usage = (0.0, 0.0)
 
     @property
     def is_alive(self) -> bool:
@@ -70,7 +72,10 @@ class _Worker:
             check()
             if not self.is_alive:  # a child of the worker may hold the pipe open
                 raise EOFError
-        return self._channel.receive()
+        reply, usage = self._channel.receive()
+        ON_WORKERS.add(*(now - before for now, before in zip(usage, self._usage, strict=True)))
+        self._usage = usage
+        return reply
 
     def stop(self, grace: float = 0) -> int | None:
         """Ends the process, and gives its exit code."""
@@ -137,7 +142,7 @@ def _serve(connection: Any) -> None:
     jobs: OrderedDict[str, Job] = OrderedDict()
     with contextlib.suppress(EOFError, OSError):
         while connection.poll(_IDLE_SECONDS):
-            channel.send(_answer(channel, jobs, *channel.receive()))
+            channel.send((_answer(channel, jobs, *channel.receive()), own_usage()))
 
 
 def _follow_parent(parent: int) -> None:

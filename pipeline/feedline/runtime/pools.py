@@ -1,7 +1,5 @@
-"""Threads: how many cores there are, and the private pools that steps ask for."""
+"""The private pools of threads that steps ask for."""
 
-import functools
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,12 +7,6 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-
-@functools.cache
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _PoolThread(threading.Thread):

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+from feedline.runtime.meters import Meter, booked
 from feedline.runtime.place import Place, Reader
-from feedline.runtime.pools import core_count
 from feedline.runtime.production import Production
 from feedline.runtime.ranks import Dealer, Delivery
 from feedline.runtime.run import Run, Spawn
 from feedline.runtime.sharing import Following
-from feedline.runtime.stage import Counters, Stage
+from feedline.runtime.stage import Stage
+from feedline.runtime.tuning import Tuner
 
 T = TypeVar("T")
 
@@ -32,6 +34,8 @@ class RankRun(Run[T]):
         self._start = replace(start, position=start.position + reader.skipped * reader.stride)
         self._dealer = dealer = Dealer(self._start, reader, drops_remainder, write)
 
+        meter, tuner = source.queue
+
         def packed(delivery: Delivery) -> tuple[T, int, int]:
             return package(delivery), delivery.block.rows, delivery.block.nbytes
 
@@ -39,12 +43,13 @@ class RankRun(Run[T]):
             deliveries = dealer.deliveries(source.stream(spawn))
             if not in_parallel:
                 return map(packed, deliveries)
-            stage = Stage(
-                deliveries, packed, lambda made: made[1:], Counters(), spawn, core_count()
-            )
+            # Its time is the last queue's, and its workers are not the plan's.
+            work = partial(booked, meter.parallel, packed)
+            own = Meter(meter.account, serial=meter.serial)
+            stage = Stage(deliveries, work, lambda made: made[1:], spawn, own, Tuner("auto"))
             return stage.results(eager=0)
 
-        super().__init__(packages, *source.queue, on_end=source.close)
+        super().__init__(packages, meter, tuner, on_end=source.close)
 
     def checkpoint(self) -> dict[str, Any]:
         """The state of a reader that has taken nothing yet."""

@@ -16,7 +16,10 @@ import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 
-from feedline.runtime.stage import Cancelled, Counters, NotReady, Stage
+from feedline.runtime.meters import Meter
+from feedline.runtime.stage import NotReady, Stage
+from feedline.runtime.tuning import Tuner
+from feedline.runtime.worker import Cancelled
 from feedline_wire import FeedlineError, RunError
 
 T = TypeVar("T")
@@ -48,15 +51,15 @@ class Run(Generic[T]):
     def __init__(
         self,
         make: Callable[[Spawn], Iterator[tuple[T, int, int]]],
-        ahead_rows: int | None,
-        counters: Counters,
+        meter: Meter,
+        tuner: Tuner,
         on_end: Callable[[], None],
     ) -> None:
         """`make` gives the results, each with its rows and bytes. It runs on the run's threads."""
         self._threads, self._on_end = _Threads(), on_end
         results, start = make(self._threads.spawn), self._threads.start_soon
         self._stage: Stage[tuple[T, int, int]] = Stage(
-            results, None, lambda result: result[1:], counters, start, 1, ahead_rows
+            results, None, lambda result: result[1:], start, meter, tuner
         )
 
     async def host(self) -> None:
@@ -64,7 +67,7 @@ class Run(Generic[T]):
         self._threads.limiter = anyio.CapacityLimiter(math.inf)
         try:
             async with anyio.create_task_group() as self._threads.group:
-                self._stage.start(1)
+                self._stage.staff(1)
         except BaseException:
             self.close()
             raise

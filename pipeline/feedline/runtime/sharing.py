@@ -12,10 +12,13 @@ from typing import Any
 
 from feedline.graph.context import cursor_of
 from feedline.runtime.budget import BUDGET
+from feedline.runtime.meters import Meter
 from feedline.runtime.place import Place, Placed, Reader
 from feedline.runtime.production import Production
 from feedline.runtime.run import Run
-from feedline.runtime.stage import POLL_SECONDS, Cancelled, Counters, check_cancelled
+from feedline.runtime.stage import POLL_SECONDS
+from feedline.runtime.tuning import Tuner
+from feedline.runtime.worker import Cancelled, check_cancelled, keep_turn, waiting
 from feedline_wire import FeedlineError
 
 WINDOW_BYTES = 1 << 26
@@ -120,8 +123,14 @@ class Following:
     """One reader's way through the shared streams. It stands in for a `Production`."""
 
     def __init__(
-        self, shares: Shares, place: Place, reader: Reader, produce: Callable[[Place], Production]
+        self,
+        shares: Shares,
+        place: Place,
+        reader: Reader,
+        produce: Callable[[Place], Production],
+        meter: Meter,
     ) -> None:
+        self.queue = meter, Tuner()
         self._shares, self._place, self._produce = shares, place, produce
         self._stride = reader.stride
         self._key = (
@@ -135,10 +144,6 @@ class Following:
         self._production: Production | None = None
         self._cuts, self._is_closed = place.cuts, False
         self.position = place.position
-
-    @property
-    def queue(self) -> tuple[int | None, Counters]:
-        return None, Counters()
 
     def stream(self, spawn: object) -> Iterator[Placed]:
         while placed := self._next():
@@ -167,7 +172,9 @@ class Following:
                 if shared.ending:
                     return None
                 head = shared.head
-            shared.advance(head)
+            with waiting():
+                shared.advance(head)
+            keep_turn()
 
     def _join_best(self) -> _Shared:
         """The stream that is furthest on among those that are of use, or else a new one."""

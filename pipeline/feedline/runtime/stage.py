@@ -7,72 +7,26 @@ A worker draws only while the queue has room, and that is the backpressure.
 from __future__ import annotations
 
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
+from feedline.python.usage import ON_WORKERS
 from feedline.runtime.budget import BUDGET
+from feedline.runtime.cores import CORES, Demand, cpu_time
+from feedline.runtime.meters import Meter, booked
+from feedline.runtime.tuning import Cost, Tuner
+from feedline.runtime.worker import Cancelled, check_cancelled, keep_turn, waiting, working_for
 
 T = TypeVar("T")
 
-_QUEUED_BYTES = 1 << 25
-_SPARE_RESULTS = 2
 POLL_SECONDS = 0.05
-# A thread is worth starting for this much work in one pass, in tasks of at least this length.
-_WORTH_A_THREAD = 2e-3
-_WORTH_A_HANDOFF = 3e-4
-
-
-class Cancelled(BaseException):
-    """Unwinds a worker whose results nobody wants. Operators must not take it for a failure."""
 
 
 class NotReady(Exception):
     pass
-
-
-@dataclass
-class Counters:
-    """What a step has done in one run. Times are summed over its workers."""
-
-    elements: int = 0
-    blocks: int = 0
-    failures: int = 0
-    dropped: int = 0
-    latest_dropped: list[str] = field(default_factory=list)
-    passes: int = 0
-    tasks: int = 0
-    workers: int = 0
-    busy_seconds: float = 0.0
-    drawing_seconds: float = 0.0
-    blocked_seconds: float = 0.0
-    queued_bytes: int = 0
-
-
-_working_for = threading.local()
-
-
-def check_cancelled() -> None:
-    stage: Stage[Any] | None = getattr(_working_for, "stage", None)
-    if stage is not None and stage.is_closed:
-        raise Cancelled
-
-
-def on_behalf_of_caller(work: Callable[[Any], T]) -> Callable[[Any], T]:
-    """`work` for another thread, cancelled with the stage that hands it over."""
-    stage = getattr(_working_for, "stage", None)
-
-    def handed_over(task: Any) -> T:
-        _working_for.stage = stage
-        try:
-            check_cancelled()
-            return work(task)
-        finally:
-            _working_for.stage = None
-
-    return handed_over
 
 
 @dataclass(slots=True)
@@ -89,51 +43,62 @@ class Stage(Generic[T]):
         tasks: Iterator[Any],
         work: Callable[[Any], T] | None,
         weigh: Callable[[T], tuple[int, int]],
-        counters: Counters,
         spawn: Callable[[Callable[[], None]], None],
-        most_workers: int = 1,
-        ahead_rows: int | None = None,
+        meter: Meter,
+        tuner: Tuner,
     ) -> None:
-        """`weigh` gives a result's rows and bytes. `ahead_rows` replaces the usual queue limit."""
+        """`work` books its own time, and `weigh` gives a result's rows and bytes."""
         self._tasks, self._work, self._weigh = tasks, work, weigh
-        self._counters, self._spawn = counters, spawn
-        self._most_workers, self._ahead_rows = most_workers, ahead_rows
+        self._spawn, self._meter, self._tuner = spawn, meter, tuner
+        self._demand = Demand(meter.account)
         self._lock = threading.RLock()  # a finalizer may close the stage from any thread
         self._has_result = threading.Condition(self._lock)
         self._has_room = threading.Condition(self._lock)
         self._drawing = threading.Lock()
         self._results: dict[int, _Result] = {}
         self._drawn = self._taken = self._rows = self._nbytes = 0
-        self._started = self._running = self._computing = 0
+        self._workers = self._dismissed = self._running = self._computing = 0
         self._exhausted = False
         self._wake: Callable[[], None] | None = None
+        self._dry_since = 0.0
         self.is_closed = False
-        counters.passes += 1
+        tuner.passes += 1
+
+    @property
+    def gauges(self) -> dict[str, Any]:
+        ahead_rows, depth = self._tuner.ahead_rows, self._tuner.depth(self._workers, self._nbytes)
+        fill = len(self._results) / depth if ahead_rows is None else self._rows / max(ahead_rows, 1)
+        return {
+            "workers": max(self._workers, 1),
+            "queue_blocks": depth if ahead_rows is None else None,
+            "queue_fill": min(fill, 1.0),
+            "queued_bytes": self._nbytes,
+        }
 
     # The consumer's side
 
-    def start(self, workers: int) -> None:
-        for _ in range(workers):
-            with self._lock:
-                self._started += 1
-                self._counters.workers = max(self._counters.workers, self._started)
+    def staff(self, workers: int) -> None:
+        """Starts or dismisses workers. One that is dismissed finishes its task."""
+        with self._lock:
+            if not self.is_closed:
+                self._meter.queues.add(self)
+            self._dismissed += self._workers - workers
+            self._workers, missing = workers, max(-self._dismissed, 0)
+            self._dismissed += missing
+            # However many the user asked for, they can all be at work at once.
+            self._demand.most_weight = min(CORES.limit / max(workers, 1), 1)
+        for _ in range(missing):
             self._spawn(self.serve)
-
-    @property
-    def is_worth_threads(self) -> bool:
-        done = self._counters
-        seconds = done.busy_seconds if self._work else done.drawing_seconds
-        return seconds > _WORTH_A_THREAD * done.passes and seconds > _WORTH_A_HANDOFF * done.tasks
 
     def results(self, eager: int) -> Iterator[T]:
         """The results, from `eager` workers at once and from more as they prove useful."""
         try:
-            self.start(eager)
+            self.staff(eager)
             while True:
-                if not self._started and self.is_worth_threads:
-                    self.start(1)
-                if not self._started:
-                    self._step()
+                if not self._workers and self._tuner.is_worth_threads:
+                    self.staff(1)
+                if not self._workers:
+                    self._step(True)
                 try:
                     result = self.take(check_cancelled)
                 except StopIteration:
@@ -147,30 +112,24 @@ class Stage(Generic[T]):
         self, check: Callable[[], None] | None = None, wake: Callable[[], None] | None = None
     ) -> T:
         """The next result. With `wake` it does not wait, but raises `NotReady` and calls later."""
-        while True:
-            with self._lock:
-                if self.is_closed:
-                    raise Cancelled
-                if result := self._results.pop(self._taken, None):
-                    self._taken += 1
-                    self._count(-result.rows, -result.nbytes)
-                    self._has_room.notify()
-                    break
-                if wake:
-                    self._wake = wake
-                    raise NotReady
-                understaffed = (
-                    self._computing == self._started < self._most_workers and not self._exhausted
-                )
-                if not (understaffed and self._started):
-                    self._has_result.wait(
-                        POLL_SECONDS if self._started >= self._most_workers else _WORTH_A_THREAD
-                    )
-                    understaffed = False
-            if understaffed:
-                self.start(1)
-            if check:
-                check()
+        if (result := self._next_result(wake)) is None:
+            self._dry_since = self._dry_since or perf_counter()
+            if wake:
+                raise NotReady
+            with waiting():
+                while (result := self._next_result(None)) is None:
+                    self._wait_or_hire()
+                    if check:
+                        check()
+            keep_turn()
+        if self._dry_since:
+            self._tuner.note_wait(perf_counter() - self._dry_since)
+            self._dry_since = 0.0
+        if (
+            self._workers > 1
+            and (needed := self._tuner.workers_needed(self._workers)) < self._workers
+        ):
+            self.staff(needed)
         if result.error:
             try:
                 raise result.error
@@ -179,12 +138,38 @@ class Stage(Generic[T]):
         value: T = result.value
         return value
 
+    def _next_result(self, wake: Callable[[], None] | None) -> _Result | None:
+        with self._lock:
+            if self.is_closed:
+                raise Cancelled
+            if result := self._results.pop(self._taken, None):
+                self._taken += 1
+                self._count(-result.rows, -result.nbytes)
+                self._has_room.notify()
+            else:
+                self._wake = wake
+            return result
+
+    def _wait_or_hire(self) -> None:
+        with self._lock:
+            wanted = self._workers
+            if self._work and 0 < wanted <= self._computing and not self._exhausted:
+                wanted = self._tuner.workers_if_short(wanted)
+            if wanted == self._workers:
+                if not self.is_closed and self._taken not in self._results:
+                    self._has_result.wait(POLL_SECONDS)
+                return
+        self.staff(wanted)
+
     def close(self) -> None:
         """Drops what is queued and lets the workers go. It never waits for them."""
         with self._lock:
             self.is_closed = True
             self._results.clear()
             self._count(-self._rows, -self._nbytes)
+            if self in self._meter.queues:
+                self._meter.last_gauges = self.gauges
+                self._meter.queues.discard(self)
             self._has_room.notify_all()
             self._tell_consumer()
             tasks = self._release_tasks()
@@ -193,14 +178,14 @@ class Stage(Generic[T]):
     # The workers' side
 
     def serve(self) -> None:
-        _working_for.stage = self
         with self._lock:
             self._running += 1
         try:
-            while self._step():
-                pass
+            with working_for(self, self._demand):
+                is_first = True
+                while self._step(is_first):
+                    is_first = False
         finally:
-            _working_for.stage = None
             with self._lock:
                 self._running -= 1
                 tasks = self._release_tasks()
@@ -219,54 +204,75 @@ class Stage(Generic[T]):
             return False
         if BUDGET.is_used_up:
             return True
-        if self._ahead_rows is not None:
-            return self._rows >= self._ahead_rows
-        return ahead >= self._started + (_SPARE_RESULTS if self._nbytes < _QUEUED_BYTES else 1)
+        if self._tuner.ahead_rows is not None:
+            return self._rows >= self._tuner.ahead_rows
+        return ahead >= self._tuner.depth(self._workers, self._nbytes)
 
-    def _step(self) -> bool:
-        """Draws one task and works on it. Gives False when there will be no more."""
-        with self._drawing:
-            began = time.perf_counter()
-            with self._lock:
-                while self._is_full():
-                    self._has_room.wait()
-                if self.is_closed or self._exhausted:
-                    return False
-                turn = self._drawn
-                self._drawn += 1
-            admitted = time.perf_counter()
+    def _step(self, is_first: bool) -> bool:
+        """Draws one task and works on it. Gives False when this worker will get no more."""
+        if not self._drawing.acquire(blocking=False):
+            with waiting():
+                self._drawing.acquire()
+        try:
+            if (place := self._admitted()) is None:
+                return False
+            keep_turn()
+            began = perf_counter()
             try:
-                task = next(self._tasks)
+                task = booked(self._meter.serial, next, self._tasks)
             except BaseException as error:
                 self._exhausted = True
-                self._finish(turn, _Result(error=error))
+                self._finish(place, _Result(error=error))
                 return False
-            drawn = time.perf_counter()
             with self._lock:
                 self._computing += 1
+                if self._computing == self._workers < self._tuner.most_workers:
+                    self._has_result.notify_all()  # a consumer that waits may want another worker
+        finally:
+            self._drawing.release()
+        result, cost = self._worked_on(task, perf_counter() if self._work else began, is_first)
+        with self._lock:
+            self._computing -= 1
+            self._tuner.record(cost)
+            self._finish(place, result)
+        return True
+
+    def _admitted(self) -> int | None:
+        """Waits for room, and gives the place of the next result."""
+        if self._is_full():
+            self._tuner.note_full()
+            with waiting(self._meter.blocked), self._lock:
+                while self._is_full():
+                    self._has_room.wait()
+        with self._lock:
+            if self._dismissed:
+                self._dismissed -= 1
+                return None
+            if self.is_closed or self._exhausted:
+                return None
+            self._drawn += 1
+            return self._drawn - 1
+
+    def _worked_on(self, task: Any, began: float, is_first: bool) -> tuple[_Result, Cost]:
+        elsewhere, cpu = ON_WORKERS.cpu_seconds, cpu_time() + ON_WORKERS.delayed_seconds
         try:
             value = self._work(task) if self._work else task
             result = _Result(value, None, *self._weigh(value))
         except BaseException as error:
             self._exhausted = True
             result = _Result(error=error)
-        with self._lock:
-            self._computing -= 1
-            self._counters.tasks += 1
-            self._counters.blocked_seconds += admitted - began
-            self._counters.drawing_seconds += drawn - admitted
-            self._counters.busy_seconds += time.perf_counter() - drawn
-            self._finish(turn, result)
-        return True
+        cpu = cpu_time() + ON_WORKERS.delayed_seconds - cpu
+        on_process = ON_WORKERS.cpu_seconds > elsewhere
+        return result, Cost(began, perf_counter() - began, cpu, result.rows, on_process, is_first)
 
-    def _finish(self, turn: int, result: _Result) -> None:
+    def _finish(self, place: int, result: _Result) -> None:
         if result.error:  # its frames would keep the steps upstream, and their memory, alive
             traceback.clear_frames(result.error.__traceback__)
         with self._lock:
             if not self.is_closed:
-                self._results[turn] = result
+                self._results[place] = result
                 self._count(result.rows, result.nbytes)
-                if turn == self._taken:
+                if place == self._taken:
                     self._tell_consumer()
 
     def _tell_consumer(self) -> None:
@@ -278,5 +284,4 @@ class Stage(Generic[T]):
     def _count(self, rows: int, nbytes: int) -> None:
         self._rows += rows
         self._nbytes += nbytes
-        self._counters.queued_bytes += nbytes
         BUDGET.charge(queued=nbytes)

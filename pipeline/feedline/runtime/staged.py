@@ -1,8 +1,9 @@
-"""The context that cuts a running plan into stages, and counts what each step does."""
+"""The context that cuts a running plan into stages, and meters each step."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
+from time import perf_counter
 from typing import Any, Self, TypeVar
 
 from feedline.elements.block import Block
@@ -11,17 +12,21 @@ from feedline.graph.arguments import Workers
 from feedline.graph.context import Context, Era, Holding
 from feedline.graph.node import Node
 from feedline.graph.options import Options
+from feedline.graph.pace import Pace
 from feedline.graph.scope import Scope
 from feedline.runtime.budget import Charged
-from feedline.runtime.pools import Pool, core_count
-from feedline.runtime.stage import Counters, Stage, check_cancelled, on_behalf_of_caller
+from feedline.runtime.cores import CORES
+from feedline.runtime.meters import THREAD, Meter, Metered, as_input, booked
+from feedline.runtime.pools import Pool
+from feedline.runtime.stage import Stage
+from feedline.runtime.statistics import DROPPED_KEPT, RunStats
+from feedline.runtime.tuning import Tuner, block_bytes
+from feedline.runtime.worker import check_cancelled, on_behalf_of_caller, waiting
 from feedline_wire import DataError
 
 T = TypeVar("T")
 
-MOST_WORKERS = 256
-_DROPPED_KEPT = 5
-_STEPS_A_STACK = 48  # a longer chain on one thread could overflow Python's stack
+_STEPS_A_STACK = 40  # a longer chain on one thread could overflow Python's stack
 
 
 def _weigh(block: Block) -> tuple[int, int]:
@@ -32,69 +37,114 @@ class StagedContext(Context):
     spawn: Callable[[Callable[[], None]], None]
     """Starts a worker on a thread. The run sets it."""
 
-    def __init__(self, scope: Scope, options: Options, epoch: int, eras: tuple[Era, ...]) -> None:
+    def __init__(
+        self, scope: Scope, options: Options, epoch: int, eras: tuple[Era, ...], stats: RunStats
+    ) -> None:
         super().__init__(scope, options.seed, epoch, options.max_block_rows, eras)
-        self._counters: defaultdict[Any, Counters] = defaultdict(Counters)
+        self._stats = stats
+        self._host: Meter | None = None
+        """Inside a nested dataset, that of the step which made it."""
+        self._tuners: dict[Any, Tuner] = {}
         self._pool: Pool | None = None
         self._pools: dict[tuple[str, int], Pool] = {}
 
-    def counters_of(self, node: Node) -> Counters:
-        return self._counters[self._place(node)]
+    def meter_of(self, node: Node) -> Meter:
+        return self._host or self._stats.meters[self._stats.plan.place_of(node)[0]]
+
+    def tuner_of(self, node: Node, workers: Workers, ahead_rows: int | None = None) -> Tuner:
+        index, earlier = self._stats.plan.place_of(node)[0], self._stats.plan.tuners
+        key = (index, self._place(node), workers)
+        if key not in self._tuners:
+            self._tuners[key] = tuner = Tuner(workers, ahead_rows)
+            if key in earlier:
+                tuner.follow(earlier[key])
+            earlier[key] = tuner
+        return self._tuners[key]
 
     def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
-        blocks = map(partial(_counted, self.counters_of(node)), super().open(node, cursor))
-        if node.number % _STEPS_A_STACK or self._nesting or Pool.is_current():
+        blocks = super().open(node, cursor)
+        if self._host:
             return blocks
-        return Stage(blocks, None, _weigh, Counters(), self.spawn).results(eager=1)
+        index, is_output = self._stats.plan.place_of(node)
+        meter = self._stats.meters[index]
+        blocks = Metered(meter, blocks, is_output)
+        if node.number % _STEPS_A_STACK or Pool.is_current():
+            return blocks
+        return Stage(blocks, None, _weigh, self.spawn, Meter(meter.account), Tuner()).results(1)
 
     def read(self, node: Node, indices: Indices) -> Block:
-        return _counted(self.counters_of(node), super().read(node, indices))
+        if self._host:
+            return super().read(node, indices)
+        index, is_output = self._stats.plan.place_of(node)
+        meter = self._stats.meters[index]
+        tally = meter.parallel if THREAD.clock.in_parallel else meter.serial
+        block = as_input(tally, super().read, node, indices)
+        return meter.count(block) if is_output else block
 
     def parallel(
         self, node: Node, work: Callable[[T], Block], tasks: Iterable[T], workers: Workers = "auto"
     ) -> Iterator[Block]:
+        meter = self.meter_of(node)
+        is_staged = workers != 1 and not self._host and not Pool.is_current()
+        if is_staged or self._pool:
+            work = partial(booked, meter.parallel if is_staged else meter.serial, work)
         if pool := self._pool:
             work = partial(_on_pool, pool, work)
-        if workers == 1 or self._nesting or Pool.is_current():
+        if not is_staged:
             return map(work, tasks)
-        most = (
-            (pool.size if pool else core_count())
-            if workers == "auto"
-            else min(workers, MOST_WORKERS)
-        )
-        stage = Stage(iter(tasks), work, _weigh, self.counters_of(node), self.spawn, most)
-        return self._results(node, stage, 0 if workers == "auto" else most)
+        tuner = self.tuner_of(node, pool.size if pool and workers == "auto" else workers)
+        stage = Stage(iter(tasks), work, _weigh, self.spawn, meter, tuner)
+        return _results(stage, tuner, 0 if workers == "auto" else tuner.most_workers)
 
     def prefetch(self, node: Node, blocks: Iterator[Block], elements: Workers) -> Iterator[Block]:
-        if self._nesting or Pool.is_current():
+        if self._host or Pool.is_current():
             return blocks
-        ahead = None if elements == "auto" else elements
-        return self._results(
-            node, Stage(blocks, None, _weigh, self.counters_of(node), self.spawn, 1, ahead), 1
+        tuner = self.tuner_of(node, 1, None if elements == "auto" else elements)
+        return _results(
+            Stage(blocks, None, _weigh, self.spawn, self.meter_of(node), tuner), tuner, 1
         )
 
-    def _results(self, node: Node, stage: Stage[Block], asked: int) -> Iterator[Block]:
-        # A short input that is repeated would otherwise start threads again for every pass.
-        first_pass = self.counters_of(node).passes == 1
-        return stage.results(asked if first_pass or stage.is_worth_threads else 0)
+    def nested(self, node: Node, position: int) -> Self:
+        inside = super().nested(node, position)
+        inside._host = self.meter_of(node)
+        return inside
 
     def in_pool(self, name: str, size: int) -> Self:
         if (name, size) not in self._pools:
-            self._pools[name, size] = Pool(name, size or core_count())
+            self._pools[name, size] = Pool(name, size or CORES.limit)
         return self._with(_pool=self._pools[name, size])
+
+    def as_part(self, whole: Node, part: Node, work: Callable[[], T]) -> T:
+        began = perf_counter()
+        try:
+            return work()
+        finally:
+            seconds = perf_counter() - began
+            if not self._host:
+                self.meter_of(whole).parts[part.label] += seconds
+
+    def elsewhere(self) -> AbstractContextManager[None]:
+        return waiting(THREAD.clock.tally)
 
     def check_cancelled(self) -> None:
         check_cancelled()
 
     def dropped(self, node: Node, errors: Sequence[DataError]) -> None:
-        counters = self.counters_of(node)
-        counters.dropped += len(errors)
-        counters.latest_dropped = [*counters.latest_dropped, *map(str, errors[-_DROPPED_KEPT:])][
-            -_DROPPED_KEPT:
-        ]
+        meter, count = self.meter_of(node), len(errors)
+        meter.dropped += count
+        latest = [*meter.latest_dropped, *map(str, errors[-DROPPED_KEPT:])]
+        meter.latest_dropped = latest[-DROPPED_KEPT:]
+
+    def cached(self, node: Node, hits: int, misses: int) -> None:
+        meter = self.meter_of(node)
+        meter.cache_hits += hits
+        meter.cache_misses += misses
 
     def hold(self, node: Node) -> Holding:
         return Charged(node)
+
+    def _new_pace(self) -> Pace:
+        return Pace(self._max_block_rows, block_bytes)
 
     def close(self) -> None:
         """Lets the private pools' threads go."""
@@ -102,12 +152,13 @@ class StagedContext(Context):
             pool.close()
 
 
-def _counted(counters: Counters, block: Block) -> Block:
-    counters.blocks += 1
-    counters.elements += block.rows
-    counters.failures += len(block.failures)
-    return block
+def _results(stage: Stage[Block], tuner: Tuner, asked: int) -> Iterator[Block]:
+    # A short input that is repeated would otherwise start threads again for every pass.
+    return stage.results(asked if tuner.passes == 1 or tuner.is_worth_threads else 0)
 
 
 def _on_pool(pool: Pool, work: Callable[[T], Block], task: T) -> Block:
-    return work(task) if Pool.is_current() else pool.run(on_behalf_of_caller(work), task)
+    if Pool.is_current():
+        return work(task)
+    with waiting():
+        return pool.run(on_behalf_of_caller(work), task)

@@ -1,0 +1,153 @@
+"""Counts what each step does, and books every moment of a worker's time to one step."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
+
+from feedline.elements.block import Block
+from feedline.runtime.cores import Account, cpu_time
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True, eq=False)
+class Tally:
+    """Time of one kind, summed over threads."""
+
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    starved_seconds: float = 0.0
+    """Spent meanwhile in other steps, or waiting for them."""
+    is_parallel: bool = False
+
+
+class Queue(Protocol):
+    @property
+    def gauges(self) -> dict[str, Any]: ...
+
+
+@dataclass(eq=False)
+class Meter:
+    """What one step has done in one run."""
+
+    account: Account = field(default_factory=Account)
+    elements: int = 0
+    bytes: int = 0
+    failures: int = 0
+    dropped: int = 0
+    latest_dropped: list[str] = field(default_factory=list)
+    cache_hits: int = 0
+    cache_misses: int = 0
+    serial: Tally = field(default_factory=Tally)
+    """Work that one thread at a time can do."""
+    parallel: Tally = field(default_factory=lambda: Tally(is_parallel=True))
+    parts: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """How much of that time went to each of the steps that were fused into it, by label."""
+    blocked: Tally = field(default_factory=Tally)
+    queues: set[Queue] = field(default_factory=set)
+    last_gauges: dict[str, Any] | None = None
+    """Of the queue that closed last."""
+
+    def count(self, block: Block) -> Block:
+        rows, nbytes, failures = block.rows, block.nbytes, len(block.failures)
+        self.elements += rows
+        self.bytes += nbytes
+        self.failures += failures
+        return block
+
+
+class Clock:
+    """A thread's. It runs for one tally at a time."""
+
+    __slots__ = ("__weakref__", "cpu", "since", "tally")
+
+    def __init__(self) -> None:
+        self.tally: Tally | None = None
+        self.since = self.cpu = 0.0
+
+    @property
+    def in_parallel(self) -> bool:
+        return self.tally is not None and self.tally.is_parallel
+
+    def switch(self, tally: Tally | None) -> Tally | None:
+        """Books the time since the last switch, and gives the tally that got it."""
+        now, cpu, before = perf_counter(), cpu_time(), self.tally
+        if before:
+            before.seconds += now - self.since
+            before.cpu_seconds += cpu - self.cpu
+        self.tally, self.since, self.cpu = tally, now, cpu
+        return before
+
+
+class _OwnClock(threading.local):
+    def __init__(self) -> None:
+        self.clock = Clock()
+        with _clocks_lock:
+            _clocks.add(self.clock)
+
+
+_clocks: WeakSet[Clock] = WeakSet()
+_clocks_lock = threading.RLock()
+THREAD = _OwnClock()
+
+
+def unbooked() -> dict[Tally, float]:
+    """The time of calls that have not returned yet. A step that hangs shows only here."""
+    with _clocks_lock:
+        clocks = list(_clocks)
+    now, seconds = perf_counter(), defaultdict[Tally, float](float)
+    for clock in clocks:
+        if tally := clock.tally:
+            seconds[tally] += max(now - clock.since, 0)
+    return seconds
+
+
+def booked(tally: Tally, call: Callable[..., T], *arguments: Any) -> T:
+    """Calls for a step's own work."""
+    clock = THREAD.clock
+    outer = clock.switch(tally)
+    try:
+        return call(*arguments)
+    finally:
+        clock.switch(outer)
+
+
+def as_input(tally: Tally, call: Callable[..., T], *arguments: Any) -> T:
+    """As `booked`, for work that the calling step is starved by."""
+    clock = THREAD.clock
+    outer = clock.switch(tally)
+    began = clock.since
+    try:
+        return call(*arguments)
+    finally:
+        clock.switch(outer)
+        if outer and outer is not tally:
+            outer.starved_seconds += clock.since - began
+
+
+class Metered:
+    """A step's blocks. Unless it has a queue, it is blocked from one to the call for the next."""
+
+    def __init__(self, meter: Meter, blocks: Iterator[Block], is_output: bool) -> None:
+        self._meter, self._blocks, self._is_output = meter, blocks, is_output
+        self._gave_at = 0.0
+
+    def __iter__(self) -> Metered:
+        return self
+
+    def __next__(self) -> Block:
+        meter = self._meter
+        if self._gave_at and not meter.queues:
+            idle = perf_counter() - self._gave_at
+            meter.blocked.seconds += idle
+        block: Block = as_input(meter.serial, next, self._blocks)
+        if not self._is_output:
+            return block
+        self._gave_at = perf_counter()
+        return meter.count(block)

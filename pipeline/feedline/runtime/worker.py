@@ -1,0 +1,78 @@
+"""What a thread knows of the stage that it works for: whether to stop, and its turn to compute."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from feedline.runtime.cores import CORES, Demand, Turn
+from feedline.runtime.meters import THREAD, Tally, booked
+
+T = TypeVar("T")
+
+
+class Cancelled(BaseException):
+    """Unwinds a worker whose results nobody wants. Operators must not take it for a failure."""
+
+
+class Employer(Protocol):
+    is_closed: bool
+
+
+class _Worker(threading.local):
+    stage: Employer | None = None
+    turn: Turn | None = None
+
+
+_worker = _Worker()
+
+
+@contextmanager
+def working_for(stage: Employer | None, demand: Demand | None = None) -> Iterator[None]:
+    """Without a `demand`, the thread computes outside the CPU budget."""
+    _worker.stage, _worker.turn = stage, demand and Turn(demand)
+    try:
+        yield
+    finally:
+        if _worker.turn:
+            CORES.release(_worker.turn)
+        _worker.stage = _worker.turn = None
+
+
+def check_cancelled() -> None:
+    """Called between blocks. It is also where a thread gives way to other pipelines."""
+    if (stage := _worker.stage) is not None and stage.is_closed:
+        raise Cancelled
+    keep_turn()
+
+
+def keep_turn() -> None:
+    if (turn := _worker.turn) and CORES.must_queue(turn):
+        booked(Tally(), CORES.queue_for, turn)
+
+
+@contextmanager
+def waiting(tally: Tally | None = None) -> Iterator[None]:
+    """Around a wait for another thread, which is not the step's work and needs no core."""
+    clock, turn = THREAD.clock, _worker.turn
+    before = clock.switch(tally)
+    if turn:
+        CORES.release(turn)
+    _worker.turn = None
+    try:
+        yield
+    finally:
+        _worker.turn = turn
+        clock.switch(before)
+
+
+def on_behalf_of_caller(work: Callable[[Any], T]) -> Callable[[Any], T]:
+    """`work` for another thread, cancelled with the stage that hands it over."""
+    stage = _worker.stage
+
+    def handed_over(task: Any) -> T:
+        with working_for(stage):
+            check_cancelled()
+            return work(task)
+
+    return handed_over
