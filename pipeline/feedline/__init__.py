@@ -7,6 +7,7 @@ from feedline.elements.spec import ArraySpec, DatasetSpec, RaggedSpec, SparseSpe
 from feedline.graph.node import INFINITE, UNKNOWN
 from feedline.primitives import audio, image, random, text
 from feedline.python.declaration import function
+from feedline.stats.aggregator import StatsAggregator
 from feedline_wire import (
     AccessError,
     AuthError,
@@ -41,6 +42,7 @@ __all__ = [
     "Sparse",
     "SparseSpec",
     "SpecError",
+    "StatsAggregator",
     "TooLargeError",
     "TransportError",
     "audio",

@@ -14,6 +14,7 @@ from feedline.api.batching import BatchingMethods
 from feedline.api.files import FileMethods
 from feedline.api.indexing import IndexingMethods, note_loop
 from feedline.api.iterator import DatasetIterator
+from feedline.api.measuring import MeasuringMethods
 from feedline.api.nesting import NestingMethods
 from feedline.api.origins import OriginMethods
 from feedline.api.steps import StepMethods
@@ -40,6 +41,7 @@ class Dataset(
     NestingMethods,
     IndexingMethods,
     StoringMethods,
+    MeasuringMethods,
 ):
     """Start one with a source, such as `Dataset.from_csv`. Each method gives a new dataset."""
 

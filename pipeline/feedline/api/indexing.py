@@ -16,6 +16,7 @@ from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, UNKNOWN, Node
 from feedline.operators.holding import Materialize
 from feedline.runtime.gathering import gather_all
+from feedline.stats.recorder import Recorder
 from feedline_wire import RunError, SpecError
 
 
@@ -73,7 +74,7 @@ class IndexingMethods(DatasetBase):
 
     def _read(self, index: Any) -> Any:
         plan = self.plan
-        ctx = Context(plan.scope, plan.options.seed)
+        ctx = Context(plan.scope, plan.options.seed).recording(Recorder(plan.aggregators))
         written = self.node.with_indexes(ctx)
         if not written.indexed:
             culprit: Node = next(node for node in written.walk() if not node.indexed)

@@ -12,6 +12,7 @@ from feedline.graph.printing import plan_lines
 from feedline.graph.scope import Scope
 from feedline.graph.sites import assign_sites
 from feedline.operators.calling import Calls
+from feedline.operators.measuring import aggregators_of
 from feedline.optimizer.driver import Optimized, check_assertions, optimize
 from feedline.optimizer.source_split import split_at_source
 from feedline.python.opaque import Opaque
@@ -25,6 +26,7 @@ from feedline.runtime.reading import RankRun
 from feedline.runtime.remixing import mixture_under, remixed
 from feedline.runtime.sharing import Following, Shares
 from feedline.runtime.statistics import PlanStats
+from feedline.stats.recorder import Recorder
 from feedline_wire import SpecError
 
 T = TypeVar("T")
@@ -49,6 +51,7 @@ class Plan:
         check_assertions(self.root)
         self.stats = PlanStats(self.root)
         self._shares = Shares()
+        self.aggregators = aggregators_of(self.root)
 
     @property
     def steps(self) -> list[str]:
@@ -117,6 +120,7 @@ class Plan:
             self.options,
             self.stats,
             round_size=reader.round_size,
+            recorder=Recorder(self.aggregators),
         )
         source = (
             Following(plan._shares, place, reader, produce, self.stats.sending)

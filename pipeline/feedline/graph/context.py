@@ -14,6 +14,7 @@ from feedline.graph.arguments import Workers
 from feedline.graph.node import Node
 from feedline.graph.pace import Pace
 from feedline.graph.scope import Scope
+from feedline.stats.recorder import Recorder
 from feedline_wire import DataError
 
 T = TypeVar("T")
@@ -46,6 +47,9 @@ class Holding:
 
 class Context:
     """Runs nodes on the calling thread alone."""
+
+    recorder: Recorder | None = None
+    """Where statistics stages record. A look at a pipeline while it is built records nothing."""
 
     def __init__(
         self,
@@ -161,6 +165,9 @@ class Context:
     def first_pass(self, seed: int | None = None) -> Self:
         """The context for an input that must be the same in every epoch and repetition."""
         return self._with(_pass=keys.derive(0), _seed=self._seed if seed is None else seed)
+
+    def recording(self, recorder: Recorder) -> Self:
+        return self._with(recorder=recorder)
 
     def without_eras(self) -> Self:
         return self._with(eras=())

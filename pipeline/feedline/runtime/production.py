@@ -14,6 +14,7 @@ from feedline.runtime.place import Place, Placed
 from feedline.runtime.staged import StagedContext
 from feedline.runtime.statistics import PlanStats, RunStats
 from feedline.runtime.tuning import Tuner
+from feedline.stats.recorder import Recorder
 
 
 class Production:
@@ -27,11 +28,13 @@ class Production:
         stats: PlanStats,
         place: Place,
         round_size: int,
+        recorder: Recorder,
     ) -> None:
         self._root, self._place = root, place
         self._rounds = Rounds(round_size, place.position, place.cuts)
         self._stats = RunStats(stats)
         self._ctx = StagedContext(scope, options, place.epoch, place.eras, self._stats)
+        self._ctx.recorder = recorder
 
     @property
     def queue(self) -> tuple[Meter, Tuner]:
