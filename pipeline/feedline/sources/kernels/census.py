@@ -23,10 +23,10 @@ from feedline.sources.kernels.example import (
     MISSING,
     OTHER_KIND,
     SECOND,
+    feature_values,
     field,
     map_entry,
 )
-from feedline.sources.kernels.example import _feature_values as feature_values
 
 # The columns of the hash table of a record's keys. Keys are told apart by 64 bits of hash.
 _RECORD, _HASH, _VALUES = range(3)

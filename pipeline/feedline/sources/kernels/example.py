@@ -154,9 +154,7 @@ def _list_values(data: Any, at: int, end: int, kind: int, values: Any, to: int, 
 
 
 @helper
-def _feature_values(
-    data: Any, at: int, end: int, kind: int, values: Any, to: int, room: int
-) -> int:
+def feature_values(data: Any, at: int, end: int, kind: int, values: Any, to: int, room: int) -> int:
     """Counts a Feature's values, and writes them from `to` on if there is room for all.
 
     Floats are written two to an item, and bytes as their start and stop.
@@ -390,7 +388,7 @@ def scan(
                     found[row, _START] = found[row, _STOP] = 0
                     continue
                 to = 2 * feature if kind == FLOAT_LIST else feature
-                count = _feature_values(data, start, stop, kind, values, to, int(stop > start))
+                count = feature_values(data, start, stop, kind, values, to, int(stop > start))
                 surplus[row, record] = count - 1
             scalars[place, index(record)] = values[row]
             found[row, _START] = found[row, _STOP] = 0
@@ -402,4 +400,4 @@ def read_lists(data: Any, spans: Any, kind: int, offsets: Any, values: Any, coun
     for record in range(len(spans)):
         to, room = offsets[record], offsets[record + 1] - offsets[record]
         start, stop = spans[record, 0], spans[record, 1]
-        counts[record] = _feature_values(data, start, stop, kind, values, to, room)
+        counts[record] = feature_values(data, start, stop, kind, values, to, room)
