@@ -1,14 +1,16 @@
 """Time each source beside its library's bare read and, where it has the source, beside tf.data.
 
-Feedline runs with default options, and ends in a batch. The bare read decodes the same files
-and hands nothing on. Every contestant may use all the cores; `taskset -c 0` gives each one.
+Feedline runs with default options, and ends in a batch. `bare` decodes the same files and hands
+nothing on. `values` is the library's way to what Feedline's batches hold: writable arrays, and
+a `str` or `bytes` for each item. Every contestant may use all the cores;
+`taskset -c 0` gives each one.
 """
 
 import tempfile
 from pathlib import Path
 
 import feedline as fl
-from benchmarks.definitions import records, saved, tables
+from benchmarks.definitions import databases, records, saved, tables
 from benchmarks.definitions.source_case import Case
 from benchmarks.harness.contest import Contest, command_line, one_of, positive
 from benchmarks.harness.job import Batches, Contestant, Job
@@ -17,12 +19,14 @@ from benchmarks.harness.results import Row, Summaries, rate_text, ratio, ratio_t
 
 CASES: dict[str, Case] = {
     **tables.CASES,
+    **databases.CASES,
     **records.CASES,
     **saved.CASES,
 }
 PROGRAMS = {
     "feedline": "benchmarks.sources:feedline_batches",
     "bare": "benchmarks.sources:bare_batches",
+    "values": "benchmarks.sources:value_batches",
     "tfdata": "benchmarks.peers.tfdata_sources:batches",
 }
 
@@ -39,6 +43,10 @@ def bare_batches(case: str, data: str, batch_size: int) -> Batches:
         for count in CASES[case].bare(Path(data)):
             ticks, rows = divmod(rows + count, batch_size)
             yield from range(ticks)
+
+
+def value_batches(case: str, data: str, batch_size: int) -> Batches:
+    yield from CASES[case].values(Path(data), batch_size)
 
 
 def data_for(case: str, scale: float) -> Path:
@@ -62,7 +70,7 @@ def tabulate(medians: dict[str, Summaries]) -> list[Row]:
     return [
         {"source": case}
         | {f"{name}/s (spread)": rate(found, name) for name in PROGRAMS}
-        | {f"vs {name}": ratio_text(ratio(found, "feedline", name)) for name in ("bare", "tfdata")}
+        | {f"vs {name}": ratio_text(ratio(found, "feedline", name)) for name in [*PROGRAMS][1:]}
         | {"peak MB": f"{found['feedline'].peak_memory_mb:.0f}" if "feedline" in found else ""}
         for case, found in medians.items()
     ]
@@ -81,7 +89,8 @@ def main() -> None:
         arguments = {"case": name, "data": data, "batch_size": case.batch_size}
         job = Job(name, case.batch_size, arguments)
         names = [contestant for contestant in PROGRAMS if contestant != "tfdata" or case.in_tfdata]
-        contest.hold([Contestant(n, PROGRAMS[n], [job]) for n in names], lambda *_: None)
+        with case.serve(Path(data)):
+            contest.hold([Contestant(n, PROGRAMS[n], [job]) for n in names], lambda *_: None)
     contest.report(tabulate)
 
 

@@ -6,14 +6,16 @@ import struct
 import tarfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import lmdb
 import numpy as np
 from google_crc32c import value as crc32c
 
 import feedline as fl
-from benchmarks.definitions.source_case import Case
+from benchmarks.definitions.source_case import Case, endless, listed
 
 SMALL, LARGE = 200, 100_000
 TOTAL_BYTES, SHARDS = 48 << 20, 4
@@ -50,6 +52,14 @@ def read_tfrecord(folder: Path) -> Iterator[int]:
         yield count
 
 
+def tfrecord_values(folder: Path) -> Iterator[bytes]:
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            while header := file.read(12):
+                if masked(data := file.read(struct.unpack_from("<Q", header)[0])) == file.read(4):
+                    yield data
+
+
 def read_tfrecord_shuffled(size: int, folder: Path) -> Iterator[int]:
     for path in folder.iterdir():
         order = np.random.default_rng(0).permutation(path.stat().st_size // (size + 16))
@@ -58,6 +68,16 @@ def read_tfrecord_shuffled(size: int, folder: Path) -> Iterator[int]:
                 os.pread(file.fileno(), size + 4, n * (size + 16) + 12) for n in order.tolist()
             )
             yield sum(masked(record[:size]) == record[size:] for record in records)
+
+
+def shuffled_values(size: int, folder: Path) -> Iterator[bytes]:
+    for path in folder.iterdir():
+        order = np.random.default_rng(0).permutation(path.stat().st_size // (size + 16))
+        with path.open("rb") as file:
+            for start in (order * (size + 16) + 12).tolist():
+                record = os.pread(file.fileno(), size + 4, start)
+                if masked(data := record[:size]) == record[size:]:
+                    yield data
 
 
 def write_tar(size: int, folder: Path, scale: float) -> None:
@@ -77,6 +97,26 @@ def read_tar(folder: Path) -> Iterator[int]:
             yield sum(bool(archive.extractfile(member).read()) for member in archive) // 2
 
 
+def tar_values(folder: Path) -> Iterator[tuple[str, bytes, bytes]]:
+    for path in folder.iterdir():
+        with tarfile.open(path) as archive:
+            members = iter(archive)
+            for pair in zip(members, members, strict=True):
+                yield pair[0].name[:-4], *(archive.extractfile(each).read() for each in pair)
+
+
+def in_columns(read: Callable[[Path], Iterator[Any]]) -> Callable[[Path, int], Iterator[Any]]:
+    """`values` from a pass that gives one tuple at a time."""
+
+    def values(folder: Path, size: int) -> Iterator[Any]:
+        records = endless(read, folder)
+        while True:
+            columns = zip(*islice(records, size), strict=True)
+            yield tuple(np.fromiter(column, object, size) for column in columns)
+
+    return values
+
+
 def write_lmdb(size: int, folder: Path, scale: float) -> None:
     with lmdb.open(str(folder), 1 << 36, sync=False) as env, env.begin(write=True) as txn:
         for number, blob in enumerate(blobs(size, TOTAL_BYTES * scale)):
@@ -88,6 +128,11 @@ def read_lmdb(folder: Path) -> Iterator[int]:
         yield sum(1 for _ in txn.cursor())
 
 
+def lmdb_values(folder: Path) -> Iterator[tuple[bytes, bytes]]:
+    with lmdb.open(str(folder), readonly=True, lock=False) as env, env.begin() as txn:
+        yield from txn.cursor()
+
+
 def write_fixed(size: int, folder: Path, scale: float) -> None:
     with (folder / "records").open("wb") as file:
         file.writelines(blobs(size, TOTAL_BYTES * scale))
@@ -96,6 +141,11 @@ def write_fixed(size: int, folder: Path, scale: float) -> None:
 def read_fixed(size: int, folder: Path) -> Iterator[int]:
     with (folder / "records").open("rb") as file:
         yield sum(1 for _ in iter(partial(file.read, size), b""))
+
+
+def fixed_values(size: int, folder: Path) -> Iterator[bytes]:
+    with (folder / "records").open("rb") as file:
+        yield from iter(partial(file.read, size), b"")
 
 
 def write_images(folder: Path, scale: float) -> None:
@@ -110,13 +160,22 @@ def read_images(folder: Path) -> Iterator[int]:
         yield sum(bool(path.read_bytes()) for path in paths)
 
 
+def image_values(folder: Path) -> Iterator[bytes]:
+    return map(Path.read_bytes, cycle(sorted(folder.glob("*/*.jpg"))))
+
+
 def shuffled(source: Callable[[Path], fl.Dataset]) -> Callable[[Path], fl.Dataset]:
     return lambda folder: source(folder).shuffle()
 
 
 def cases_of(label: str, size: int, batch_size: int) -> dict[str, Case]:
     records = Case(
-        partial(write_tfrecord, size), fl.Dataset.from_tfrecord, read_tfrecord, batch_size, True
+        partial(write_tfrecord, size),
+        fl.Dataset.from_tfrecord,
+        read_tfrecord,
+        listed(tfrecord_values),
+        batch_size,
+        True,
     )
     fixed = partial(fl.Dataset.from_fixed_length, record_bytes=size)
     return {
@@ -124,16 +183,30 @@ def cases_of(label: str, size: int, batch_size: int) -> dict[str, Case]:
         f"tfrecord-{label}-shuffled": records._replace(
             dataset=shuffled(records.dataset),
             bare=partial(read_tfrecord_shuffled, size),
+            values=listed(partial(shuffled_values, size)),
             in_tfdata=False,
         ),
         f"webdataset-{label}": Case(
-            partial(write_tar, size), fl.Dataset.from_webdataset, read_tar, batch_size
+            partial(write_tar, size),
+            fl.Dataset.from_webdataset,
+            read_tar,
+            in_columns(tar_values),
+            batch_size,
         ),
         f"lmdb-{label}": Case(
-            partial(write_lmdb, size), fl.Dataset.from_lmdb, read_lmdb, batch_size
+            partial(write_lmdb, size),
+            fl.Dataset.from_lmdb,
+            read_lmdb,
+            in_columns(lmdb_values),
+            batch_size,
         ),
         f"fixed-{label}": Case(
-            partial(write_fixed, size), fixed, partial(read_fixed, size), batch_size, True
+            partial(write_fixed, size),
+            fixed,
+            partial(read_fixed, size),
+            listed(partial(fixed_values, size)),
+            batch_size,
+            True,
         ),
     }
 
@@ -141,5 +214,7 @@ def cases_of(label: str, size: int, batch_size: int) -> dict[str, Case]:
 CASES = {
     **cases_of("small", SMALL, 1024),
     **cases_of("large", LARGE, 32),
-    "image-folder": Case(write_images, fl.Dataset.from_image_folder, read_images, 32, True),
+    "image-folder": Case(
+        write_images, fl.Dataset.from_image_folder, read_images, listed(image_values), 32, True
+    ),
 }

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 import feedline as fl
-from benchmarks.definitions.source_case import Case
+from benchmarks.definitions.source_case import Case, sliced
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,14 +27,27 @@ def images(rng: np.random.Generator, scale: float) -> Arrays:
     return {"image": pixels, "label": rng.integers(1000, size=count)}
 
 
-def bare(folder: Path) -> Iterator[int]:
-    """Mapping a file reads none of it, so each column is copied out, as for a writable array."""
+def batches_in(folder: Path) -> Iterator[pa.RecordBatch]:
     with pa.memory_map(str(folder / "feedline.arrow")) as file:
         reader = pa.ipc.open_file(file)
-        for batch in map(reader.get_batch, range(reader.num_record_batches)):
-            for column in batch.columns:
-                np.array(getattr(column, "values", column))
-            yield len(batch)
+        yield from filter(len, map(reader.get_batch, range(reader.num_record_batches)))
+
+
+def copied(column: pa.Array) -> np.ndarray:
+    """Mapping a file reads none of it, so each column is copied out, as for a writable array."""
+    return np.array(getattr(column, "values", column))
+
+
+def bare(folder: Path) -> Iterator[int]:
+    for batch in batches_in(folder):
+        for column in batch.columns:
+            copied(column)
+        yield len(batch)
+
+
+def arrays_in(folder: Path) -> Iterator[Arrays]:
+    for batch in batches_in(folder):
+        yield {name: copied(batch[name]).reshape(len(batch), -1) for name in batch.column_names}
 
 
 def case(make: Callable[[np.random.Generator, float], Arrays], batch_size: int) -> Case:
@@ -43,7 +56,7 @@ def case(make: Callable[[np.random.Generator, float], Arrays], batch_size: int) 
         np.savez(folder / "rows.npz", **arrays)  # for tf.data
         fl.Dataset.from_tensor_slices(arrays).save(folder)
 
-    return Case(write, fl.Dataset.load, bare, batch_size, in_tfdata=True)
+    return Case(write, fl.Dataset.load, bare, sliced(arrays_in), batch_size, in_tfdata=True)
 
 
 CASES = {"load-rows": case(rows, 1024), "load-images": case(images, 256)}

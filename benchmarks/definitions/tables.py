@@ -1,9 +1,7 @@
 """The tables in the benchmark of the sources. A column's first letter tells its type."""
 
 import json
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +13,9 @@ import pyarrow.json
 import pyarrow.parquet
 
 import feedline as fl
-from benchmarks.definitions.source_case import Case
+from benchmarks.definitions.source_case import Case, sliced
 
 PART_ROWS, PARTS = 50_000, 4
-QUERY = "SELECT * FROM clicks"
 
 
 def parts(scale: float, texts: int = 4, marks: str = "") -> Iterator[pa.Table]:
@@ -48,13 +45,27 @@ def write_with(
     return write
 
 
+def arrow_case(
+    write: Callable[[Path, float], None],
+    dataset: Callable[[Path], fl.Dataset],
+    read: Callable[[Path], Iterable[pa.RecordBatch]],
+    **more: Any,
+) -> Case:
+    def arrays(folder: Path) -> Iterator[dict[str, np.ndarray]]:
+        for batch in read(folder):
+            named = zip(batch.column_names, batch.columns, strict=True)
+            yield {name: each.to_numpy(zero_copy_only=False, writable=True) for name, each in named}
+
+    return Case(write, dataset, lambda folder: map(len, read(folder)), sliced(arrays), **more)
+
+
 def csv_case(quoting: str, **content: object) -> Case:
     options = pa.csv.WriteOptions(quoting_style=quoting)
     parsing = pa.csv.ParseOptions(newlines_in_values=quoting != "none")
-    return Case(
+    return arrow_case(
         write_with(partial(pa.csv.CSVWriter, write_options=options), "table.csv", **content),
         fl.Dataset.from_csv,
-        lambda folder: [len(pa.csv.read_csv(folder / "table.csv", parse_options=parsing))],
+        lambda folder: pa.csv.read_csv(folder / "table.csv", parse_options=parsing).to_batches(),
         in_tfdata=True,
     )
 
@@ -65,17 +76,17 @@ def write_jsonl(folder: Path, scale: float) -> None:
             file.writelines(f"{json.dumps(row)}\n" for row in part.to_pylist())
 
 
-def columnar_case(writer: Callable[..., Any], bare: Any, **content: object) -> Case:
-    return Case(write_with(writer, "table", **content), fl.Dataset.from_parquet, bare)
+def columnar_case(writer: Callable[..., Any], read: Any, **content: object) -> Case:
+    return arrow_case(write_with(writer, "table", **content), fl.Dataset.from_parquet, read)
 
 
-def bare_parquet(folder: Path) -> Iterator[int]:
-    return map(len, pa.parquet.ParquetFile(folder / "table").iter_batches())
+def bare_parquet(folder: Path) -> Iterator[pa.RecordBatch]:
+    return pa.parquet.ParquetFile(folder / "table").iter_batches()
 
 
-def bare_arrow(folder: Path) -> Iterator[int]:
+def bare_arrow(folder: Path) -> Iterator[pa.RecordBatch]:
     with pa.OSFile(str(folder / "table")) as file:
-        yield from map(len, pa.ipc.open_stream(file))
+        yield from pa.ipc.open_stream(file)
 
 
 def write_numpy(folder: Path, scale: float) -> None:
@@ -83,29 +94,14 @@ def write_numpy(folder: Path, scale: float) -> None:
     np.save(folder / "images.npy", np.random.default_rng(0).integers(256, size=shape, dtype="u1"))
 
 
-def write_sqlite(folder: Path, scale: float) -> None:
-    with closing(sqlite3.connect(folder / "table.db")) as database, database:
-        names = next(parts(1)).column_names
-        types = {"i": "INTEGER", "f": "REAL", "s": "TEXT"}
-        database.execute(f"CREATE TABLE clicks({', '.join(f'{n} {types[n[0]]}' for n in names)})")
-        for part in parts(scale):
-            rows = zip(*part.to_pydict().values(), strict=True)
-            database.executemany(f"INSERT INTO clicks VALUES({','.join('?' * len(names))})", rows)
-
-
-def bare_sqlite(folder: Path) -> Iterator[int]:
-    with closing(sqlite3.connect(folder / "table.db")) as database:
-        yield from map(len, iter(partial(database.execute(QUERY).fetchmany, 1024), []))
-
-
 CASES = {
     "csv-numbers": csv_case("none", texts=0),
     "csv-text": csv_case("none"),
     "csv-quoted": csv_case("needed", marks=',"\n'),
-    "jsonl": Case(
+    "jsonl": arrow_case(
         write_jsonl,
         fl.Dataset.from_jsonl,
-        lambda folder: [len(pa.json.read_json(folder / "table.jsonl"))],
+        lambda folder: pa.json.read_json(folder / "table.jsonl").to_batches(),
     ),
     "parquet-numbers": columnar_case(pa.parquet.ParquetWriter, bare_parquet, texts=0),
     "parquet-text": columnar_case(pa.parquet.ParquetWriter, bare_parquet),
@@ -115,9 +111,7 @@ CASES = {
         write_numpy,
         fl.Dataset.from_numpy,
         lambda folder: [len(np.load(folder / "images.npy"))],
+        sliced(lambda folder: [{"image": np.load(folder / "images.npy")}]),
         batch_size=256,
-    ),
-    "sqlite": Case(
-        write_sqlite, lambda folder: fl.Dataset.from_sql(folder / "table.db", QUERY), bare_sqlite
     ),
 }
