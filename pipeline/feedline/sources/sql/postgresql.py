@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from feedline.loading import lazy
 from feedline.sources.sql import statement
+from feedline.sources.sql.connecting import failure_text, postgresql_engine
 from feedline.sources.sql.database import Check, Database, Result
 from feedline.sources.tables.kinds import ITEM, LIST, Kind
 from feedline_wire import RunError
@@ -17,13 +18,6 @@ T = TypeVar("T")
 
 sqlalchemy, psycopg = lazy("sqlalchemy"), lazy("psycopg", "postgresql")
 
-_CONNECTION = {
-    "connect_timeout": 10,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 4,
-    "client_encoding": "utf8",
-}
 _SETTINGS = (
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
     "SET LOCAL standard_conforming_strings = on; SET LOCAL cursor_tuple_fraction = 1;"
@@ -73,24 +67,19 @@ class _Session:
 
 class Postgresql(Database):
     def __init__(self, name: str, url: Any, query: str) -> None:
-        self._name, self._url = name, url.set(drivername="postgresql+psycopg")
+        self._name, self._url = name, url
         self._query = statement.single_query(query, statement.POSTGRESQL)
 
     @contextmanager
     def _session(self, check: Check) -> Iterator[_Session]:
         errors = (psycopg.Error, sqlalchemy.exc.SQLAlchemyError, UnicodeError)
-        options = {key: value for key, value in _CONNECTION.items() if key not in self._url.query}
         try:
-            engine = sqlalchemy.create_engine(
-                self._url, poolclass=sqlalchemy.NullPool, connect_args=options
-            )
+            engine = postgresql_engine(self._url, poolclass=sqlalchemy.NullPool)
             with closing(engine.raw_connection()) as lent, ThreadPoolExecutor(1) as worker:
                 yield _Session(lent.driver_connection, worker, check)
         except errors as error:
-            text = str(getattr(error, "orig", error)).partition("\nLINE")[0]
-            for secret in (self._url.password, *self._url.normalized_query.get("password", ())):
-                text = text.replace(secret, "***") if secret else text
-            raise RunError(f"the database {self._name!r}: {' '.join(text.split()):.400}") from None
+            cause = failure_text(self._url, error)
+            raise RunError(f"the database {self._name!r}: {cause}") from None
 
     def _totals(self, session: _Session, ordered: str, width: int) -> list[int]:
         """The number of rows, a checksum that depends on their order, and each column's count."""

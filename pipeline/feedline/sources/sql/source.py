@@ -17,7 +17,7 @@ from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN
 from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope, parse_databases
-from feedline.loading import lazy
+from feedline.sources.sql.connecting import POSTGRESQL_FORM, is_postgresql, parse_url
 from feedline.sources.sql.database import Database
 from feedline.sources.sql.postgresql import Postgresql
 from feedline.sources.sql.sqlite import Sqlite
@@ -26,8 +26,6 @@ from feedline.sources.tables.kinds import STRUCT, Kind, merged
 from feedline.sources.tables.targets import Table
 from feedline.sources.tables.values import array_of, kind_of_values
 from feedline_wire import RunError, SpecError
-
-sqlalchemy = lazy("sqlalchemy")
 
 BUILD_SECONDS = 60
 """How long a query may take to show its columns."""
@@ -80,19 +78,14 @@ class FromSql(Table, op="from_sql"):
                     f"{self.database!r} is neither a file nor a name that is set with "
                     "--database NAME=URL or FEEDLINE_DATABASE"
                 ) from None
-        try:
-            url = sqlalchemy.make_url(named[self.database])
-        except (sqlalchemy.exc.ArgumentError, ValueError):
-            url = sqlalchemy.make_url("malformed://")
-        # With an @ left over, the rest of a password would be shown as the host.
-        if url.get_backend_name() in ("postgresql", "postgres") and "@" not in (url.host or ""):
+        url = parse_url(named[self.database])
+        if is_postgresql(url):
             return Postgresql(self.database, url, self.query)
         if url.get_backend_name() == "sqlite" and url.database:
             with replace(scope, data=None).active():  # the operator chose this file
                 return Sqlite(url.database, self.query)
         raise SpecError(
-            f"the URL of the database {self.database!r} must be sqlite:///PATH or "
-            "postgresql://USER:PASSWORD@HOST/NAME, with any @ in the password written as %40"
+            f"the URL of the database {self.database!r} must be sqlite:///PATH or {POSTGRESQL_FORM}"
         )
 
     def survey(self) -> dict[str, Any]:
