@@ -59,7 +59,8 @@ class Block:
 
     `columns` holds the rows alone, so no function ever sees a placeholder; it may be None when
     there are none. `failures` maps slots, in rising order, to their errors. `cursor` is where the
-    first slot lies in the output of the node that made the block.
+    first slot lies in the output of the node that made the block. `positions` has an entry a slot:
+    where it stood before a rule had it chosen or shuffled early, which keys its random draws.
     """
 
     columns: Tree
@@ -67,6 +68,7 @@ class Block:
     failures: Mapping[int, DataError] = field(default_factory=dict)
     origins: Origins | None = None
     cursor: Cursor | None = None
+    positions: Indices | None = None
 
     @staticmethod
     def of(elements: Sequence[Tree]) -> Block:
@@ -89,7 +91,8 @@ class Block:
 
     def at(self, state: Any, skip: int = 0) -> Block:
         """This block, marked as what its node gives when run from `state`, after `skip` slots."""
-        return Block(self.columns, self.rows, self.failures, self.origins, Cursor(state, skip))
+        cursor = Cursor(state, skip)
+        return Block(self.columns, self.rows, self.failures, self.origins, cursor, self.positions)
 
     @property
     def state(self) -> Any:
@@ -98,7 +101,7 @@ class Block:
 
     def unmarked(self) -> Block:
         """This block, to be resumed by replay from its node's last marked block."""
-        return Block(self.columns, self.rows, self.failures, self.origins)
+        return Block(self.columns, self.rows, self.failures, self.origins, None, self.positions)
 
     def row_slots(self) -> Indices:
         """The slot of each row."""
@@ -121,9 +124,9 @@ class Block:
             map_tree(lambda column: column.slice(first, last), self.columns) if self.rows else None
         )
         origins = self.origins and self.origins.with_codes(self.origins.codes[first:last])
-        return Block(
-            columns, last - first, failures, origins, self.cursor and self.cursor.after(start)
-        )
+        cursor = self.cursor and self.cursor.after(start)
+        positions = None if self.positions is None else self.positions[start:stop]
+        return Block(columns, last - first, failures, origins, cursor, positions)
 
     def cut_at(self, *slots: int) -> list[Block]:
         """The block in pieces that start at those of the slots that lie inside it."""
@@ -141,7 +144,8 @@ class Block:
             rows = rows[rows >= 0]
         columns = map_tree(lambda column: pick(column, rows), self.columns) if self.rows else None
         origins = self.origins and self.origins.with_codes(self.origins.codes[rows])
-        return Block(columns, len(rows), failures, origins)
+        positions = None if self.positions is None else self.positions[slots]
+        return Block(columns, len(rows), failures, origins, None, positions)
 
     def keep(self, rows: Indices) -> Block:
         """These rows, in rising order, and every failure in its place between them."""
@@ -178,16 +182,17 @@ class Block:
     def mapped(self, columns: Tree, errors: Mapping[int, BaseException | str], step: str) -> Block:
         """The same slots after a step: `errors` by row, and `columns` for the other rows."""
         if not errors:
-            return Block(columns, self.rows, self.failures, self.origins, self.cursor)
+            return Block(
+                columns, self.rows, self.failures, self.origins, self.cursor, self.positions
+            )
         slots, failures = self.row_slots(), dict(self.failures)
         for row, cause in errors.items():
             failures[int(slots[row])] = self.failure(row, step, cause)
         origins = self.origins and self.origins.with_codes(
             np.delete(self.origins.codes, list(errors))
         )
-        return Block(
-            columns, self.rows - len(errors), dict(sorted(failures.items())), origins, self.cursor
-        )
+        rows, failures = self.rows - len(errors), dict(sorted(failures.items()))
+        return Block(columns, rows, failures, origins, self.cursor, self.positions)
 
     def without(self, errors: Mapping[int, BaseException | str], step: str) -> Block:
         """The same slots, with these rows turned into failures of a step."""
@@ -205,7 +210,7 @@ class Block:
     def frozen(self) -> Block:
         """The same slots, read-only: for whoever passes a block on and also keeps it."""
         columns = map_tree(lambda column: column.frozen(), self.columns) if self.rows else None
-        return Block(columns, self.rows, self.failures, self.origins, self.cursor)
+        return Block(columns, self.rows, self.failures, self.origins, self.cursor, self.positions)
 
     def elements(self) -> Iterator[Tree]:
         """The rows one by one."""
@@ -238,7 +243,10 @@ def concat_blocks(blocks: Sequence[Block]) -> Block:
         size += len(block)
     filled = [block for block in blocks if block.rows]
     columns = map_tree(join, *(block.columns for block in filled)) if filled else None
-    return Block(columns, size - len(failures), failures, _concat_origins(filled), blocks[0].cursor)
+    numbered = [block.positions for block in blocks if block.positions is not None]
+    positions = np.concatenate(numbered) if sum(map(len, numbered)) == size > 0 else None
+    origins = _concat_origins(filled)
+    return Block(columns, size - len(failures), failures, origins, blocks[0].cursor, positions)
 
 
 def _concat_origins(blocks: Sequence[Block]) -> Origins | None:
