@@ -11,6 +11,7 @@ from typing import Any, Self
 import feedline.operators
 import feedline.sources  # noqa: F401  # importing registers the ops
 from feedline.api.batching import BatchingMethods
+from feedline.api.explaining import Format, explain
 from feedline.api.files import FileMethods
 from feedline.api.indexing import IndexingMethods, note_loop
 from feedline.api.iterator import DatasetIterator
@@ -67,9 +68,13 @@ class Dataset(
         """Sets options for the whole pipeline, such as `seed`, `optimize` or `auto_cache`."""
         return self._with(self.node, self._options | checked_options(options))
 
-    def explain(self) -> str:
-        """The plan as written and as it will run, and the rules that fired."""
-        return self.plan.explain()
+    def explain(self, format: Format = "text", analyze: bool | float = False) -> str:
+        """The plan as written and as it will run, the rules that fired, and what stayed opaque.
+
+        format: "text", or "mermaid" for a flowchart.
+        analyze: runs it for 3 seconds, or this many, and adds where the time went.
+        """
+        return explain(self.plan, format, analyze)
 
     def iterate(
         self,

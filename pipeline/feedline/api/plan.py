@@ -11,11 +11,9 @@ from feedline.graph.options import Options
 from feedline.graph.printing import plan_lines
 from feedline.graph.scope import Scope
 from feedline.graph.sites import assign_sites
-from feedline.operators.calling import Calls
 from feedline.operators.measuring import aggregators_of
 from feedline.optimizer.driver import Optimized, check_assertions, optimize
 from feedline.optimizer.source_split import split_at_source
-from feedline.python.opaque import Opaque
 from feedline.runtime.batches import can_have_rows
 from feedline.runtime.checkpoint import Checkpoints, Mixture
 from feedline.runtime.evening import last_batches
@@ -42,11 +40,11 @@ class Plan:
     ) -> None:
         """With `part`, a rank and a world size, the plan covers that rank's share of the source."""
         self.options, self.scope = options, scope
-        self._written = (
+        self.written = (
             assign_sites(node) if part is None else split_at_source(assign_sites(node), *part)
         )
         self.root, self.rewrites = (
-            optimize(self._written) if options.optimize else Optimized(self._written, [])
+            optimize(self.written) if options.optimize else Optimized(self.written, [])
         )
         check_assertions(self.root)
         self.stats = PlanStats(self.root)
@@ -60,8 +58,8 @@ class Plan:
 
     @cached_property
     def _checkpoints(self) -> Checkpoints:
-        prints, seed = step_prints(self._written), self.options.seed
-        written, optimized = mixture_under(self._written), mixture_under(self.root)
+        prints, seed = step_prints(self.written), self.options.seed
+        written, optimized = mixture_under(self.written), mixture_under(self.root)
         if written is None or optimized is None:
             return Checkpoints(prints, seed, [_layout(self.root.walk())], None)
         mixture = written[0]
@@ -186,7 +184,7 @@ class Plan:
         if world_size == 1:
             return self, Reader(skipped=start)
         if split:
-            return Plan(self._written, self.options, self.scope, (rank, world_size)), Reader(
+            return Plan(self.written, self.options, self.scope, (rank, world_size)), Reader(
                 skipped=start
             )
         return self, Reader(rank, world_size, bool(global_batch), bool(uneven), start)
@@ -200,26 +198,8 @@ class Plan:
         self._checkpoints.check_room(place)
         return place
 
-    def explain(self) -> str:
-        sections = {
-            "As written": plan_lines(self._written),
-            "Optimized" if self.options.optimize else "Not optimized": self.steps,
-            "Rules that fired": self.rewrites or ["none"],
-            "Opaque functions": [
-                f"{node.label}: {fn.text} runs {fn.place}; it is not vectorized because {fn.why}"
-                for node in self._written.walk()
-                for fn in (node.functions if isinstance(node, Calls) else ())
-                if isinstance(fn, Opaque)
-            ],
-            "Ranks": self._about_ranks(),
-            "Elements": [repr(self.root.spec)],
-        }
-        return "\n".join(
-            f"{title}:\n  " + "\n  ".join(lines) for title, lines in sections.items() if lines
-        )
-
-    def _about_ranks(self) -> list[str]:
-        counting = [node for node in self._written.walk() if node.op in _COUNTED_BY_RUNNING]
+    def about_ranks(self) -> list[str]:
+        counting = [node for node in self.written.walk() if node.op in _COUNTED_BY_RUNNING]
         if not counting:
             return []
         return [

@@ -22,12 +22,16 @@ def plan_lines(root: Node, indent: str = "") -> list[str]:
 
 
 def describe(node: Node) -> str:
+    workers = getattr(node, "workers", 1)
+    return _call(node) + ("" if workers == 1 else f" [workers={workers}]")
+
+
+def _call(node: Node) -> str:
     if node.parts != (node,):
-        shown = [describe(part) for part in node.parts]
+        shown = [_call(part) for part in node.parts]
     else:
         shown = [f"{key}={_brief(value)}" for key, value in node.arguments().items()]
-    workers = getattr(node, "workers", 1)
-    return f"{node.op}({', '.join(shown)})" + ("" if workers == 1 else f" [workers={workers}]")
+    return f"{node.op}({', '.join(shown)})"
 
 
 def _brief(value: Any) -> str:

@@ -38,6 +38,7 @@ class Meter:
 
     account: Account = field(default_factory=Account)
     elements: int = 0
+    blocks: int = 0
     bytes: int = 0
     failures: int = 0
     dropped: int = 0
@@ -57,6 +58,7 @@ class Meter:
     def count(self, block: Block) -> Block:
         rows, nbytes, failures = block.rows, block.nbytes, len(block.failures)
         self.elements += rows
+        self.blocks += 1
         self.bytes += nbytes
         self.failures += failures
         return block

@@ -15,6 +15,7 @@ from feedline.python.opaque import Opaque
 
 _CORE_FACTORS = (1, 2, 4, 8)
 _WAITS_BELOW = 0.25  # of its time on a core
+_BLOCKS_FOR_A_RATIO = 20  # among fewer, those that were read ahead weigh too much
 
 
 class Diagnosis(TypedDict):
@@ -38,6 +39,7 @@ class _Load(NamedTuple):
     cpu: float
     parallel_cpu: float
     elements: int
+    blocks: int
     workers: int
     parts: dict[str, float]
 
@@ -61,6 +63,7 @@ def _load(now: dict[str, Any], before: dict[str, Any]) -> _Load:
         gained("cpu_seconds"),
         gained("parallel_cpu_seconds"),
         gained("elements"),
+        gained("blocks"),
         max(now["workers"], 1),
         {label: total - earlier.get(label, 0) for label, total in now["part_seconds"].items()},
     )
@@ -85,7 +88,10 @@ def diagnose(
         "step": step.label,
         "advice": _advice(step, loads[index], cores),
         "shares": [load.busy / busy for load in loads],
-        "ratios": [load.elements / made if made else None for load in loads],
+        "ratios": [
+            load.elements / made if made and load.blocks >= _BLOCKS_FOR_A_RATIO else None
+            for load in loads
+        ],
         "predicted": [
             {"cores": count, "rate": made / _least_seconds(nodes, stages, loads, count)}
             for count in counts
@@ -96,7 +102,7 @@ def diagnose(
 def _slowest_part(node: Node, load: _Load) -> Node:
     timed = {part: load.parts.get(part.label, 0.0) for part in node.parts}
     if any(timed.values()):
-        timed[node.parts[-1]] += max(load.busy - sum(timed.values()), 0)
+        timed[node.parts[-1]] += max(load.serial - (0 if load.parallel else sum(timed.values())), 0)
     return max(timed, key=timed.__getitem__)
 
 

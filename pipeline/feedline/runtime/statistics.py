@@ -18,7 +18,7 @@ from feedline.runtime.tuning import Tuner
 Figures: TypeAlias = dict[str, Any]
 
 DROPPED_KEPT = 5
-_COUNTS = ("elements", "bytes", "failures", "dropped", "cache_hits", "cache_misses")
+_COUNTS = ("elements", "blocks", "bytes", "failures", "dropped", "cache_hits", "cache_misses")
 _NO_QUEUE = {"workers": 1, "queue_blocks": None, "queue_fill": None, "queued_bytes": 0}
 
 
