@@ -10,21 +10,15 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.graph.node import OPERATORS
 from feedline.graph.schema import spec_schema
 from tests.support.trees import arrays_of, read, tree
 
-NOT_BUILT = {"latency_stats", "bytes_produced_stats", "feature_stats", "with_stats_aggregator"}
 TOLERANCE = {"float16": 1e-2, "float32": 1e-5, "float64": 1e-9}
 
 RECORDED = Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").splitlines()
-CASES = [case for case in map(json.loads, RECORDED) if NOT_BUILT.isdisjoint(case["ops"])]
+CASES = [json.loads(line) for line in RECORDED]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
-
-
-def test_only_ops_that_do_not_exist_are_left_out():
-    assert NOT_BUILT.isdisjoint(OPERATORS)
 
 
 @each_case
