@@ -1,0 +1,1 @@
+"""The graph analyzer: the patterns of nodes, and the prefixes, that recur in pipelines."""
