@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import feedline as fl
 from feedline.elements.spec import DatasetSpec, spec_to_json
@@ -14,10 +15,10 @@ from feedline.elements.tree import leaves
 from feedline.graph.scope import Scope
 from feedline_client.tokens import token_file
 from feedline_service.bodies import parse_body
-from feedline_service.catalog import Catalog, Stored, catalog_files
-from feedline_service.refusals import failing_as
+from feedline_service.catalog import Catalog, Registration, Stored, catalog_files
+from feedline_service.refusals import failing_as, logger
 from feedline_service.settings import Settings
-from feedline_wire import SpecError
+from feedline_wire import NotFoundError, SpecError, TransportError
 from feedline_wire.folders import user_folder
 
 _ID_DIGITS = 24
@@ -29,6 +30,8 @@ class Pipeline(NamedTuple):
     id: str
     dataset: fl.Dataset
     spec_bytes: int
+    differences: tuple[str, ...] = ()
+    """How this server differs from the one that registered it."""
 
 
 class Registry:
@@ -37,6 +40,8 @@ class Registry:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings, self.catalog = settings, catalog
         self._built: OrderedDict[str, Pipeline] = OrderedDict()
+        self._building: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._reported: set[tuple[str, ...]] = {()}
         self._lock = threading.Lock()
 
     def register(self, body: bytes) -> tuple[dict[str, Any], bool]:
@@ -47,23 +52,32 @@ class Registry:
         dataset = self.build(spec, stored.pins)
         with failing_as(SpecError, "describing the pipeline"):
             id, description = _id_of(dataset, stored.pins), describe(dataset)
-        new = self.catalog.add(id, name, stored, description)
+        added = self.catalog.add(Registration(id, name, stored, description))
         self._keep(Pipeline(id, dataset, len(body)))
-        return self.catalog.describe(id)[0] | ({"name": name} if name else {}), new
+        return added
 
     def find(self, key: str, earlier: Any = None) -> Pipeline:
         """A pipeline by name or id. `earlier` is the id in a checkpoint, which a name keeps."""
-        is_id = isinstance(earlier, str) and earlier.isascii()
-        id = self.catalog.resolve(key, earlier if is_id else None)
-        if (pipeline := self._built.get(id)) is None:
-            body, pins = self.catalog.stored(id)
-            pipeline = Pipeline(id, self.build(parse_body(body, "the spec"), pins), len(body))
-        return self._keep(pipeline)
+        try:
+            id, differences = self.catalog.look_up(key, earlier if type(earlier) is str else None)
+        except TransportError:
+            # An id never changes its meaning, so running trainers outlast the database's absence.
+            if pipeline := self._built.get(key):
+                return pipeline
+            raise
+        except NotFoundError:
+            self._forget(key)  # another replica may have deleted it
+            raise
+        pipeline = self._keep(self._built.get(id) or self._rebuilt(id))
+        return pipeline._replace(differences=self._reporting(id, tuple(differences)))
+
+    def built(self) -> dict[str, Pipeline]:
+        with self._lock:
+            return dict(self._built)
 
     def remove(self, key: str) -> str | None:
-        id = self.catalog.remove(key)
-        with self._lock:
-            self._built.pop(id or "", None)
+        if id := self.catalog.remove(key):
+            self._forget(id)
         return id
 
     def build(self, spec: dict[str, Any], pins: dict[str, Any]) -> fl.Dataset:
@@ -85,6 +99,32 @@ class Registry:
                 "cannot be sent; end it with flat_map or interleave"
             )
         return dataset
+
+    def _rebuilt(self, id: str) -> Pipeline:
+        """Built once, though all ranks of a job arrive together when their replica has died."""
+        with self._lock:
+            building = self._building.setdefault(id, threading.Lock())
+        with building:
+            if pipeline := self._built.get(id):
+                return pipeline
+            body, pins = self.catalog.stored(id)
+            dataset = self.build(parse_body(body, "the spec"), pins)
+            return self._keep(Pipeline(id, dataset, len(body)))
+
+    def _reporting(self, id: str, differences: tuple[str, ...]) -> tuple[str, ...]:
+        if differences not in self._reported:
+            self._reported.add(differences)
+            logger.warning(
+                "this server differs from the one that registered %s, so the last bits of "
+                "floating-point results may differ: %s",
+                id,
+                "; ".join(differences),
+            )
+        return differences
+
+    def _forget(self, id: str) -> None:
+        with self._lock:
+            self._built.pop(id, None)
 
     def _keep(self, pipeline: Pipeline) -> Pipeline:
         """The one built pipeline of this id, so that its runs share what it has cached."""
