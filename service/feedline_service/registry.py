@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import feedline as fl
+from feedline.analyzer.outlining import outline_of
 from feedline.elements.spec import DatasetSpec, spec_to_json
 from feedline.elements.tree import leaves
 from feedline.graph.scope import Scope
@@ -52,7 +53,8 @@ class Registry:
         dataset = self.build(spec, stored.pins)
         with failing_as(SpecError, "describing the pipeline"):
             id, description = _id_of(dataset, stored.pins), describe(dataset)
-        added = self.catalog.add(Registration(id, name, stored, description))
+            outline = outline_of(dataset.node, dataset.plan.options.seed).packed()
+        added = self.catalog.add(Registration(id, name, stored, description, outline))
         self._keep(Pipeline(id, dataset, len(body)))
         return added
 

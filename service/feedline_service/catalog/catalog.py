@@ -39,7 +39,7 @@ class Registration(NamedTuple):
     name: str | None
     stored: Stored
     description: dict[str, Any]
-    outline: bytes | None = None
+    outline: bytes
 
 
 class Entry(NamedTuple):
