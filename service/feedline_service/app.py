@@ -3,16 +3,18 @@
 from fastapi import FastAPI
 
 from feedline_service.auth import RequireToken
+from feedline_service.monitoring.signin import Sessions, SignIn
 from feedline_service.openapi import describe_api
 from feedline_service.refusals import add_refusals
 from feedline_service.routes import elements, health, monitoring, pipelines, streams
 from feedline_service.service import Service
 
 
-def create_app(service: Service, token: str) -> FastAPI:
+def create_app(service: Service, token: str, sessions: Sessions) -> FastAPI:
     app = FastAPI(title="Feedline", redoc_url=None)
     app.state.service = service
     app.add_middleware(RequireToken, token=token)
+    app.add_middleware(SignIn, sessions=sessions)
     add_refusals(app)
     for routes in (health, pipelines, streams, elements, monitoring):
         app.include_router(routes.router)

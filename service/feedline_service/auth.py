@@ -61,7 +61,8 @@ class RequireToken:
         self._app, self._token = app, token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] in _OPEN_PATHS or self._admits(Headers(scope=scope)):
+        is_open = scope["path"] in _OPEN_PATHS or scope.get("signed_in")
+        if is_open or self._admits(Headers(scope=scope)):
             await self._app(scope, receive, send)
             return
         error = AuthError(

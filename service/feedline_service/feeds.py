@@ -15,6 +15,7 @@ from feedline_service.refusals import failing_as
 from feedline_service.registry import Pipeline
 from feedline_wire import DataError, RunError
 from feedline_wire.encoding import Encoder, Piece, encode_message
+from feedline_wire.stopwatch import Stopwatch
 
 _CHECKPOINT_SECONDS = 0.25
 _READ_BYTES = 16 << 20
@@ -49,11 +50,12 @@ class RunFeed:
     def __init__(self, pipeline: Pipeline, resume: dict[str, Any] | None, **place: Any) -> None:
         self.id, self.place = pipeline.id, place
         self.elements = self.bytes = 0
+        self.waiting = Stopwatch()
         self._encoder = Encoder()
         self._rest: _Rest = None
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         with failing_as(RunError, "opening the stream"):
-            plan = pipeline.dataset.plan
+            self.plan = plan = pipeline.dataset.plan
             self.run = plan.open(self._package, resume=resume, shared=True, **place)
             state = self.run.checkpoint()
             steps = plan.steps_for(

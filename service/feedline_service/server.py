@@ -15,6 +15,7 @@ from feedline_service import bodies
 from feedline_service.app import create_app
 from feedline_service.auth import announced, server_token
 from feedline_service.catalog import Catalog
+from feedline_service.monitoring.signin import Sessions
 from feedline_service.outlets import HttpProtocol, WebSocketProtocol
 from feedline_service.registry import Registry
 from feedline_service.service import Service
@@ -31,12 +32,13 @@ class Server:
 
     def __init__(self, settings: Settings, listener: socket.socket, registry: Registry) -> None:
         self.token = server_token(settings)
+        self.sessions = Sessions([self.token])
         self._listener = listener
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         config = uvicorn.Config(
-            create_app(Service(settings, registry), self.token),
+            create_app(Service(settings, registry), self.token, self.sessions),
             http=HttpProtocol,
             ws=WebSocketProtocol,
             ws_per_message_deflate=False,  # it would be a hundred times slower

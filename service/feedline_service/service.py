@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from feedline_service.monitoring.monitor import Monitor
 from feedline_service.registry import Registry
 from feedline_service.settings import Settings
-from feedline_service.stats import RunLog
 
 
 @dataclass
 class Service:
     settings: Settings
     registry: Registry
-    log: RunLog = field(default_factory=RunLog)
+    monitor: Monitor = field(default_factory=Monitor)

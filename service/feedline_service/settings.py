@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ByteSize, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -77,6 +77,7 @@ class Settings(BaseSettings):
     catalog: SecretStr | None = setting(
         None, "URL", "A PostgreSQL database, for a catalog that replicas share", repr=False
     )
+    ray: str | None = setting(None, "ADDRESS", "A Ray cluster that runs the costly steps")
     token: SecretStr | None = None
     memory_budget: ByteSize | None = setting(
         None,
@@ -91,6 +92,9 @@ class Settings(BaseSettings):
         "A reader that takes nothing for this long is cut, and its run freed. Feedline's clients "
         "reconnect by themselves",
         gt=0,
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = setting(
+        "info", "LEVEL", "The least that is logged. `warning` leaves out streams that go well"
     )
 
     @classmethod

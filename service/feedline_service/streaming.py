@@ -52,7 +52,8 @@ async def while_connected(
 
 class Sender:
     def __init__(self, scope: Scope, framing: Framing, idle_timeout: float) -> None:
-        self.outlet = Outlet.of(scope)
+        self.scope, self.outlet = scope, Outlet.of(scope)
+        self.error: FeedlineError | None = None
         self._framing, self._idle_timeout = framing, idle_timeout
 
     async def send(self, *pieces: Piece) -> None:
@@ -69,13 +70,15 @@ class Sender:
                 if parcel.error:
                     raise parcel.error
         except FeedlineError as error:
+            self.error = error
             await self.send(encode_error(error))
         else:
             await self.send(_END)
 
     async def send_run(self, feed: RunFeed) -> None:
         async def receive() -> Parcel | None:
-            with anyio.move_on_after(_HEARTBEAT_SECONDS), failing_as(RunError, "the run"):
+            heartbeat = anyio.move_on_after(_HEARTBEAT_SECONDS)
+            with feed.waiting, heartbeat, failing_as(RunError, "the run"):
                 return await feed.receive()
             return Parcel([_HEARTBEAT], 0)
 

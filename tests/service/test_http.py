@@ -150,9 +150,8 @@ def test_preview(client):
 def test_stats_count_a_run(client):
     id = client.register(fl.Dataset.range(1001).batch(10))["id"]
     assert len(list(client.stream(id, epoch=2))) == 101
-    (run,) = client.stats(id)["runs"]
+    (run,) = client.stats(id)["readers"]
     assert (run["epoch"], run["elements"]) == (2, 101)
-    assert any("range" in stage["step"] for stage in run["stages"])
 
 
 def test_the_api_description_holds_the_specs_schema(http):

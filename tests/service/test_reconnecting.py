@@ -83,7 +83,7 @@ def test_an_idle_reader_is_freed_and_goes_on(tmp_path, transport):
     with feedline_service.serve(data=tmp_path, idle_timeout=0.1) as client:
         id = client.register(ENDLESS)["id"]
         stream = client.stream(id, transport=transport, deadline=0.05)
-        until(lambda: [run["active"] for run in client.stats(id)["runs"]] == [False])
+        until(lambda: [run["active"] for run in client.stats(id)["readers"]] == [False])
         assert [batch[0] for batch in islice(stream, 200)] == list(range(0, 10**7, 50_000))
 
 

@@ -30,7 +30,7 @@ def rows(batches):
 
 
 def active_runs(client, id):
-    return [run for run in client.stats(id)["runs"] if run["active"]]
+    return [run for run in client.stats(id)["readers"] if run["active"]]
 
 
 @pytest.fixture(scope="module")
@@ -229,7 +229,7 @@ async def test_the_async_client(server, transport):
         assert rows([first, *[batch async for batch in resumed]]) == rows(SHUFFLED.iterate())
         assert await client.preview("async", 1) == [first.tolist()]
         assert rows([batch async for batch in resumed]) == rows(SHUFFLED.iterate(epoch=1))
-        assert (await client.stats("async"))["runs"]
+        assert (await client.stats("async"))["readers"]
         await client.delete("async")
         with pytest.raises(NotFoundError):
             await client.stream("async")

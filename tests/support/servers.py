@@ -46,9 +46,10 @@ class ServerProcess:
             self.process.kill()
             self.process.stdout.close()
 
-    def log(self):
+    def log(self, routine=False):
+        """Its standard error: by default, without the lines about what went well."""
         self._log.seek(0)
-        return self._log.read()
+        return "".join(line for line in self._log if routine or '"level": "info"' not in line)
 
     @property
     def token(self):
@@ -74,7 +75,8 @@ class ServerProcess:
 class Relay:
     """Passes connections on to a loopback port, each for `allowances` bytes of its answer.
 
-    Then it cuts the connection, or with `silent` leaves it open and sends no more.
+    Then it cuts the connection, or with `silent` leaves it open and sends no more. A client's
+    reports pass uncounted.
     """
 
     def __init__(self, port, allowances, silent=False):
@@ -94,9 +96,11 @@ class Relay:
                     near.close()
                     continue
                 self._sockets += [near, far]
-                self.connections += 1
+                is_report = b"/report HTTP" in near.recv(256, socket.MSG_PEEK)
+                self.connections += not is_report
+                allowance = sys.maxsize if is_report else next(self._allowances, sys.maxsize)
                 _in_background(self._pass, near, far, sys.maxsize)
-                _in_background(self._pass, far, near, next(self._allowances, sys.maxsize))
+                _in_background(self._pass, far, near, allowance)
 
     def _pass(self, source, sink, left):
         with contextlib.suppress(OSError):

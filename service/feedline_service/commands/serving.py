@@ -1,7 +1,6 @@
 """`feedline serve`, whose flags follow from `Settings`."""
 
 import inspect
-import logging
 import signal
 import sys
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from feedline_service.flags import Flag, flags_of, spelled
+from feedline_service.monitoring.logs import json_logs
 from feedline_service.server import listening
 from feedline_service.settings import Settings
 
@@ -44,10 +44,11 @@ def _parameter(flag: Flag) -> inspect.Parameter:
 
 
 def _run(settings: Settings) -> None:
-    with suppress(KeyboardInterrupt), listening(settings) as server:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    with suppress(KeyboardInterrupt), json_logs(settings.log_level), listening(settings) as server:
         # A request hops between threads, and each hop waits this long for one that is computing.
         sys.setswitchinterval(0.0005)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        print(f"Feedline is serving at {server.url}", flush=True)
+        print(f"Feedline is serving at {server.url}")
+        link = server.sessions.link(server.url)
+        print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
         server.run()

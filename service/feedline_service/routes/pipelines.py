@@ -32,4 +32,4 @@ async def describe(pipeline: str, service: Served) -> Response:
 async def delete(pipeline: str, service: Served) -> None:
     """Removes a pipeline. Given one of its several names, it removes that name alone."""
     if id := await on_thread(service.registry.remove, pipeline):
-        service.log.forget(id)
+        service.monitor.forget(id)

@@ -86,7 +86,7 @@ def _open_feed(
 
 
 async def _send(service: Service, feed: RunFeed, sender: Sender) -> None:
-    with service.log.watching(feed):
+    with service.monitor.watching(feed, sender):
         await sender.send_run(feed)
 
 
