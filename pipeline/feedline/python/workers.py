@@ -14,19 +14,16 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from feedline.loading import load
 from feedline.python.batched import job_for
 from feedline.python.caller import described
 from feedline.python.channel import Channel
 from feedline.python.job import Job
+from feedline.python.processes import IDLE_SECONDS, environment, start
 from feedline.python.usage import ON_WORKERS, own_usage
 from feedline_wire import RunError
 
-_IDLE_SECONDS = 120
 _LIVES = 3
 _JOBS_KEPT = 16
-# Each worker is given one core, so its libraries should not start a thread for every core.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class CannotLoad(RunError):
@@ -43,34 +40,33 @@ class Parcel:
 
 class _Worker:
     def __init__(self) -> None:
-        context = load("loky.backend").get_context("loky")
-        ours, theirs = context.Pipe()
-        with theirs:
-            self._process = context.Process(
-                target=_serve, args=(theirs,), daemon=True, env=_environment()
-            )
-            self._process.start()
+        self._process, ours = start(_serve)
         self._channel = Channel(ours)
         self._usage = (0.0, 0.0)
 
     @property
-    def is_alive(self) -> bool:
-        return bool(self._process.is_alive())
+    def is_ready(self) -> bool:
+        """An idle worker says nothing, until its end of the pipe closes."""
+        try:
+            return not self._channel.connection.poll()
+        except OSError:
+            return False
 
     def call(
         self, parcel: Parcel, method: str, arguments: tuple[Any, ...], check: Callable[[], None]
     ) -> Any:
         reply = self._ask((parcel.token, None, method, arguments), check)
         if reply is None:
-            setting = (parcel.loader, os.getcwd(), sys.path, {**os.environ, **_environment()})  # noqa: PTH109
+            setting = (parcel.loader, os.getcwd(), sys.path, {**os.environ, **environment()})  # noqa: PTH109
             reply = self._ask((parcel.token, setting, method, arguments), check)
+            ON_WORKERS.loaded(self._process.pid)
         return reply
 
     def _ask(self, message: Any, check: Callable[[], None]) -> Any:
         self._channel.send(message)
-        while not self._channel.connection.poll(0.05):
+        while not self._channel.connection.poll(0.1):
             check()
-            if not self.is_alive:  # a child of the worker may hold the pipe open
+            if self._process.exitcode is not None:  # a child of the worker may hold the pipe open
                 raise EOFError
         reply, usage = self._channel.receive()
         ON_WORKERS.add(*(now - before for now, before in zip(usage, self._usage, strict=True)))
@@ -80,20 +76,13 @@ class _Worker:
     def stop(self, grace: float = 0) -> int | None:
         """Ends the process, and gives its exit code."""
         self._channel.connection.close()
-        self._process.join(grace)
-        if self.is_alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            self._process.join()
-        code: int | None = self._process.exitcode
+        deadline = time.monotonic() + grace
+        while (code := self._process.exitcode) is None:
+            if time.monotonic() >= deadline:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            time.sleep(0.002)
         return code
-
-
-def _environment() -> dict[str, str]:
-    threads = {name: os.environ.get(name, "1") for name in _THREAD_VARIABLES}
-    # `hash(text)` and the order of a set must not depend on which worker gets the element.
-    seed = os.environ.get("PYTHONHASHSEED", "")
-    return threads | {"PYTHONHASHSEED": seed if seed.isdigit() else "0"}
 
 
 _idle: list[_Worker] = []
@@ -105,7 +94,7 @@ if hasattr(os, "register_at_fork"):
 def _borrow() -> _Worker:
     with _starting:
         while _idle:
-            if (worker := _idle.pop()).is_alive:
+            if (worker := _idle.pop()).is_ready:
                 return worker
             worker.stop()
         return _Worker()
@@ -136,20 +125,11 @@ def on_worker(
 
 
 def _serve(connection: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
-    threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     channel = Channel(connection)
     jobs: OrderedDict[str, Job] = OrderedDict()
     with contextlib.suppress(EOFError, OSError):
-        while connection.poll(_IDLE_SECONDS):
+        while connection.poll(IDLE_SECONDS):
             channel.send((_answer(channel, jobs, *channel.receive()), own_usage()))
-
-
-def _follow_parent(parent: int) -> None:
-    """Ends the worker if its parent is killed while a call is still running."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(0)
 
 
 def _answer(

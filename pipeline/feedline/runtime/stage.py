@@ -98,7 +98,7 @@ class Stage(Generic[T]):
                 if not self._workers and self._tuner.is_worth_threads:
                     self.staff(1)
                 if not self._workers:
-                    self._step(True)
+                    self._step()
                 try:
                     result = self.take(check_cancelled)
                 except StopIteration:
@@ -182,9 +182,8 @@ class Stage(Generic[T]):
             self._running += 1
         try:
             with working_for(self, self._demand):
-                is_first = True
-                while self._step(is_first):
-                    is_first = False
+                while self._step():
+                    pass
         finally:
             with self._lock:
                 self._running -= 1
@@ -208,7 +207,7 @@ class Stage(Generic[T]):
             return self._rows >= self._tuner.ahead_rows
         return ahead >= self._tuner.depth(self._workers, self._nbytes)
 
-    def _step(self, is_first: bool) -> bool:
+    def _step(self) -> bool:
         """Draws one task and works on it. Gives False when this worker will get no more."""
         if not self._drawing.acquire(blocking=False):
             with waiting():
@@ -230,7 +229,7 @@ class Stage(Generic[T]):
                     self._has_result.notify_all()  # a consumer that waits may want another worker
         finally:
             self._drawing.release()
-        result, cost = self._worked_on(task, perf_counter() if self._work else began, is_first)
+        result, cost = self._worked_on(task, perf_counter() if self._work else began)
         with self._lock:
             self._computing -= 1
             self._tuner.record(cost)
@@ -253,8 +252,8 @@ class Stage(Generic[T]):
             self._drawn += 1
             return self._drawn - 1
 
-    def _worked_on(self, task: Any, began: float, is_first: bool) -> tuple[_Result, Cost]:
-        elsewhere, cpu = ON_WORKERS.cpu_seconds, cpu_time() + ON_WORKERS.delayed_seconds
+    def _worked_on(self, task: Any, began: float) -> tuple[_Result, Cost]:
+        loads, cpu = ON_WORKERS.loads, cpu_time() + ON_WORKERS.delayed_seconds
         try:
             value = self._work(task) if self._work else task
             result = _Result(value, None, *self._weigh(value))
@@ -262,8 +261,8 @@ class Stage(Generic[T]):
             self._exhausted = True
             result = _Result(error=error)
         cpu = cpu_time() + ON_WORKERS.delayed_seconds - cpu
-        on_process = ON_WORKERS.cpu_seconds > elsewhere
-        return result, Cost(began, perf_counter() - began, cpu, result.rows, on_process, is_first)
+        loaded = ON_WORKERS.process_bytes if ON_WORKERS.loads > loads else 0
+        return result, Cost(began, perf_counter() - began, cpu, result.rows, loaded)
 
     def _finish(self, place: int, result: _Result) -> None:
         if result.error:  # its frames would keep the steps upstream, and their memory, alive

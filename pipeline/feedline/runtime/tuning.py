@@ -17,12 +17,12 @@ from feedline.runtime.cores import CORES
 MOST_WORKERS = 256
 MOST_WAITING_THREADS, MOST_WAITING_PROCESSES = 64, 32
 """Workers for a step that mostly waits, unless there are more cores than this."""
-_PROCESS_BYTES = 1 << 27
 _UNTRIED_WORKERS = 4
 # A thread is worth starting for this much work in one pass, in tasks of at least this length.
 _WORTH_A_THREAD, _WORTH_A_HANDOFF = 2e-3, 3e-4
 _SAMPLE_SECONDS, _REVIEW_SECONDS = 0.04, 0.5
 _LEAST_GAIN = 1.2
+_MOSTLY_WAITS = 0.2  # of its time on a core
 _FIRST_PAUSE_SECONDS = 0.5
 _STALL_SECONDS = 0.02
 _SPARE_RESULTS, _MOST_SPARE_RESULTS = 2, 256
@@ -46,8 +46,8 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     rows: int
-    on_process: bool = False
-    is_workers_first: bool = False
+    process_bytes: int = 0
+    """The size of the worker process that had to load the function for it."""
 
 
 @dataclass
@@ -68,7 +68,7 @@ class _Sample:
     def speed_against(self, other: "_Sample") -> float:
         """One worker's. Growing blocks flatter the first measure, and contention the second."""
         by_rows = self.rows / self.seconds / (other.rows / other.seconds)
-        return min(by_rows, self.on_cpu / other.on_cpu)
+        return by_rows if other.on_cpu < _MOSTLY_WAITS else min(by_rows, self.on_cpu / other.on_cpu)
 
 
 class Tuner:
@@ -84,7 +84,8 @@ class Tuner:
         self.spare_results = _SPARE_RESULTS
         self.passes = self._tasks = 0
         self._seconds = 0.0
-        self._on_processes = self._was_full = self._mostly_waits = False
+        self._process_bytes = 0
+        self._was_full = self._mostly_waits = False
         self._sample = _Sample()
         self._trial: tuple[int, _Sample] | None = None
         self._pause, self._paused_until = _FIRST_PAUSE_SECONDS, 0.0
@@ -95,15 +96,14 @@ class Tuner:
         """Starts from what an earlier run of the same step arrived at."""
         if not self.is_fixed:
             self.most_workers = earlier._trial[0] if earlier._trial else earlier.most_workers
-        self.spare_results = earlier.spare_results
+        self.spare_results, self._process_bytes = earlier.spare_results, earlier._process_bytes
 
     def record(self, cost: Cost) -> None:
         self._tasks += 1
         self._seconds += cost.seconds
-        self._on_processes |= cost.on_process
+        self._process_bytes = max(self._process_bytes, cost.process_bytes)
         sample = self._sample
-        includes_a_start = cost.on_process and cost.is_workers_first
-        if cost.began >= sample.began and not includes_a_start:
+        if cost.began >= sample.began and not cost.process_bytes:
             sample.tasks += 1
             sample.rows += max(cost.rows, 1)
             sample.seconds += cost.seconds
@@ -132,7 +132,7 @@ class Tuner:
         if sample.tasks < max(workers // 2, 2) or now - sample.began < _SAMPLE_SECONDS:
             return
         self._sample = _Sample()
-        self._mostly_waits = sample.on_cpu < 0.2
+        self._mostly_waits = sample.on_cpu < _MOSTLY_WAITS
         if self._trial:
             (before, baseline), self._trial = self._trial, None
             gain = workers / before * sample.speed_against(baseline)
@@ -146,15 +146,15 @@ class Tuner:
     def _worth_trying(self, workers: int, sample: _Sample) -> int:
         cores = CORES.limit
         used = (time.process_time() - sample.process_cpu) / (time.perf_counter() - sample.began)
-        used += workers * sample.on_cpu * self._on_processes
+        used += workers * sample.on_cpu * (self._process_bytes > 0)
         waits = (sample.on_cpu < 0.6 and used < 0.6 * cores) or (
             self._mostly_waits and used < 0.9 * cores
         )
         if not waits:
             return min(4 * workers, cores)
         most = MOST_WAITING_THREADS
-        if self._on_processes:
-            most = min(MOST_WAITING_PROCESSES, 2 * memory_share() // _PROCESS_BYTES)
+        if self._process_bytes:
+            most = min(MOST_WAITING_PROCESSES, 2 * memory_share() // self._process_bytes)
         return min(8 * workers, math.ceil(cores / sample.on_cpu), max(most, cores))
 
     def workers_needed(self, workers: int) -> int:
