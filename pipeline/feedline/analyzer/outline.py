@@ -17,6 +17,11 @@ import msgpack
 FORMAT = 1
 """Raise it when an outline would come out otherwise; the stored ones are then made again."""
 
+# Why a snapshot does not belong after a step.
+RANDOM = "it may be random, and a snapshot would repeat the first epoch"
+ENDLESS = "it never ends"
+STORED = "it only reads and arranges what is stored already"
+
 
 class Port(NamedTuple):
     """One position at which a node takes an input."""

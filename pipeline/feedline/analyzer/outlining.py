@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from feedline.analyzer.outline import Outline, Step
+from feedline.analyzer.outline import ENDLESS, RANDOM, STORED, Outline, Step
 from feedline.expr.expression import Call, Choice, Expr, Lambda, Pick, Region
 from feedline.expr.function import Function
 from feedline.graph.fingerprint import digest, step_prints
@@ -30,7 +30,7 @@ _COSTLY = frozenset(
     {"from_csv", "from_jsonl", "from_sql", "parse_example", "parse_sequence_example"}
     | {"pack", "unique"}
 )
-_STORED = frozenset({"snapshot", "load"})
+_ON_DISK = frozenset({"snapshot", "load"})
 _ANY_INPUT = Range(stop=0)
 
 
@@ -77,16 +77,16 @@ def _prefix(step: Node, inputs: list[_Prefix], seed: int, draws: bool) -> _Prefi
     return _Prefix(
         digest([own, [each.digest for each in inputs], draws and [seed, step.site]], 24),
         draws or (not step.fixes_input and any(each.is_random for each in inputs)),
-        works and step.op not in _STORED,
+        works and step.op not in _ON_DISK,
     )
 
 
 def _objection(step: Node, prefix: _Prefix) -> str:
     if prefix.is_random:
-        return "it may be random, and a snapshot would repeat the first epoch"
+        return RANDOM
     if not prefix.does_work:
-        return "it only reads and arranges what is stored already"
-    return "it never ends" if step.cardinality == INFINITE else ""
+        return STORED
+    return ENDLESS if step.cardinality == INFINITE else ""
 
 
 def _places(tree: Node) -> dict[Node, str]:

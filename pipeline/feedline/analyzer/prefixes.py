@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from feedline.analyzer.outline import Outline, Step
+from feedline.analyzer.outline import ENDLESS, RANDOM, Outline, Step
 from feedline.analyzer.subjects import Subject
 
 Holders: TypeAlias = dict[int, Step]
@@ -23,16 +23,13 @@ def shared_prefixes(subjects: Sequence[Subject]) -> list[Holders]:
     for found in shared.values():
         index, last = next(iter(found.items()))
         steps = subjects[index].outline.steps
-        pending = [steps[source] for source in last.inputs]
-        while pending:
-            step = pending.pop()
-            if step.prefix and len(shared[step.prefix]) > len(found):
-                continue
-            # A longer prefix says all that this one does, unless only this one suits a snapshot.
-            if step.prefix and (step.no_snapshot or not last.no_snapshot):
-                covered.add(step.prefix)
-            if not step.prefix or bool(step.no_snapshot) != bool(last.no_snapshot):
-                pending += [steps[source] for source in step.inputs]
+        for source in last.inputs:
+            while not steps[source].prefix:
+                (source,) = steps[source].inputs
+            before = steps[source]
+            is_last_chance = not before.no_snapshot and last.no_snapshot in (RANDOM, ENDLESS)
+            if len(shared[before.prefix]) == len(found) and not is_last_chance:
+                covered.add(before.prefix)
     return [found for prefix, found in shared.items() if prefix not in covered]
 
 

@@ -34,6 +34,8 @@ class Question:
         for key, least in (("size", 1), ("limit", 0), ("occurrences", 0)):
             if (value := getattr(self, key)) < least:
                 raise SpecError(f"`{key}` must be at least {least}, found {value}")
+        if self.by not in ("count", "time"):
+            raise SpecError(f"`by` is 'count' or 'time', found {self.by!r:.80}")
         if self.size > MOST_SIZE:
             raise TooLargeError(f"`size` is at most {MOST_SIZE} nodes, found {self.size}")
 
