@@ -48,6 +48,11 @@ def augmented(data: bytes, reduce: int) -> Any:
 
 
 def dataset(workload: str, data: str) -> fl.Dataset:
+    """The small data repeats, so the automatic cache would replay what is to be timed."""
+    return steps(workload, data).with_options(auto_cache=False)
+
+
+def steps(workload: str, data: str) -> fl.Dataset:
     files = shards(data, workload)
     match workload:
         case "scalars":

@@ -13,11 +13,16 @@ _CROPS = {
 }
 
 
-def decode_only_crops(node: Node) -> Node | None:
-    """crop(decode(data)) checks the whole JPEG, but decodes only the blocks under the crop.
+def decode_only_crops(node: Node, setting: object = None) -> Node | None:
+    """Decodes only the part of a JPEG that a crop needs.
 
-    The crop may be in a later map, if those between only pass the picture on. Every call stays in
-    its step, so draws and failures are the same, and a picture that anything else reads is whole.
+    Before: a picture is decoded only to be cropped, in the same map, or in a later one if those
+    between only pass it on.
+
+    After: the whole file is checked, but just the blocks under the crop are decoded.
+
+    Safe: those pixels are identical. Every call stays in its step, so draws and failures are the
+    same, and a picture that anything else reads is whole.
     """
     rewritten = _rewritten(node, set())
     return None if rewritten is node else rewritten

@@ -1,0 +1,33 @@
+"""Pure work whose results are worth keeping, as the optimizer hands it to the runtime."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from feedline.elements.columns import Column
+from feedline.expr.blockwise import Step
+from feedline.expr.outcome import Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class CostlyWork:
+    function: str
+    """Equal for two works only if equal inputs give equal results."""
+    source: str
+    """Tells where the inputs come from. It decides what is kept, never what is found."""
+    is_repeated: bool
+    """Whether the pipeline itself passes over its data again."""
+    whole: Step
+    lean: Step
+    """For results that are not kept, which may stay undecoded for a crop."""
+
+    def __call__(self, columns: Sequence[Column], rows: int) -> Outcome:
+        recall = RECALL.get()
+        return recall(self, columns, rows) if recall else self.lean(columns, rows)
+
+
+Recall: TypeAlias = Callable[[CostlyWork, Sequence[Column], int], Outcome]
+
+RECALL: ContextVar[Recall | None] = ContextVar("recall", default=None)
+"""While a step calls its function, how that step reaches the cache."""

@@ -1,0 +1,1 @@
+"""The automatic cache: results of costly pure work, kept for the whole process."""

@@ -1,0 +1,114 @@
+"""What has been learned about one function on one source, and so what is worth keeping.
+
+Results are kept once the inputs that were missed turn out to come again, which a small sample of
+their keys shows. Before that, a limited amount is kept on trial. Nothing that is in use is evicted
+for a new result: a pass over more than fits would evict each result just before its next use.
+"""
+
+import math
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from feedline.runtime.autocache.store import STORE
+
+TRIAL_BYTES = 1 << 26
+_TRIAL_IF_REPEATED = 1 / 4  # of the capacity
+_LEAST_PART = 1 / 32  # of all results; a smaller part is not worth its memory
+_SAMPLED_KEYS = 2048
+_WEIGHT = 1 / 16  # of a sampled key, in the share that came again
+_RECURRING_SHARE = 0.4
+_IDLE_CYCLES = 2
+# Work is costly if it takes this long for a row and for each byte: thrice what a hit takes.
+_ROW_SECONDS, _BYTE_SECONDS = 4e-6, 3e-10
+_MOST_WASTED = 0.02  # of the work's time, on look-ups that gain nothing
+
+
+class Usage:
+    """Shared by all workers. Its figures only steer, so most need no lock."""
+
+    def __init__(self) -> None:
+        self.seconds_a_row = 0.0
+        self.bytes_a_row = 0.0
+        """What one result takes in the store."""
+        self.is_costly = True
+        self._rest_seconds = 0.0
+        self._last_seen: dict[int, int] = {}  # by the store's clock, for the sampled keys
+        self._one_in = 1
+        self._came_again = 0.0
+        self._cycle = 0
+        """The longest time, by that clock, after which an input came again."""
+        self._passed = self._looked_up = 0
+        self._on_trial: list[int] = []
+        self._trial_bytes = 0
+        self._lock = threading.Lock()
+
+    def looks_up(self, rows: int) -> bool:
+        """Whether the next block should go through the cache at all."""
+        looks = self.is_costly and self._rest_seconds <= 0
+        if not self._recurs:
+            self._passed += rows
+            self._looked_up += rows * looks
+        return looks
+
+    def note_work(self, rows: int, seconds: float, nbytes: int, input_bytes: int) -> None:
+        self.seconds_a_row, self.bytes_a_row = seconds / rows, nbytes / rows
+        self.is_costly = seconds > rows * _ROW_SECONDS + (nbytes + input_bytes) * _BYTE_SECONDS
+
+    def note_rest(self, seconds: float) -> None:
+        self._rest_seconds = max(self._rest_seconds - seconds, 0)
+
+    def note_waste(self, seconds: float) -> None:
+        self._rest_seconds += seconds / _MOST_WASTED
+
+    def note_misses(self, keys: Sequence[bytes]) -> None:
+        numbers, now = np.frombuffer(b"".join(keys), np.uint64)[::2], STORE.clock
+        with self._lock:
+            for number in set(numbers[numbers % self._one_in == 0].tolist()):
+                before = self._last_seen.get(number)
+                self._last_seen[number] = now
+                self._came_again += _WEIGHT * ((before is not None) - self._came_again)
+                self._cycle = max(self._cycle, now - (before or now))
+            while len(self._last_seen) > _SAMPLED_KEYS:
+                self._one_in *= 2
+                seen = self._last_seen.items()
+                self._last_seen = {n: at for n, at in seen if n % self._one_in == 0}
+            if not self._recurs and self._trial_bytes < _LEAST_PART * self._all_bytes:
+                STORE.drop_unused(self._on_trial)
+                self._on_trial = []
+
+    @property
+    def _coverage(self) -> float:
+        """The share of inputs that could have been sampled, as the rest passed unseen."""
+        return max(self._looked_up, 1) / max(self._passed, 1)
+
+    @property
+    def _recurs(self) -> bool:
+        return self._came_again > _RECURRING_SHARE * self._coverage
+
+    @property
+    def _all_bytes(self) -> float:
+        """About what the results for all different inputs so far would take."""
+        return len(self._last_seen) * self._one_in / self._coverage * self.bytes_a_row
+
+    def allowance(self, wanted: int, is_repeated: bool) -> int:
+        """How many more bytes of results to keep now."""
+        if not self.is_costly or STORE.capacity < _LEAST_PART * self._all_bytes:
+            return 0
+        if self._recurs:
+            return STORE.room(wanted, _IDLE_CYCLES * self._cycle)
+        trial = max(TRIAL_BYTES, int(is_repeated * _TRIAL_IF_REPEATED * STORE.capacity))
+        left = trial - self._trial_bytes
+        return min(left, STORE.room(wanted, math.inf)) if left > self.bytes_a_row else 0
+
+    def note_kept(self, bundle: int, nbytes: int) -> None:
+        if not self._recurs:
+            self._on_trial.append(bundle)
+            self._trial_bytes += nbytes
+
+
+@lru_cache(maxsize=256)
+def usage_of(function: str, source: str) -> Usage:
+    return Usage()
