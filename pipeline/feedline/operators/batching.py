@@ -63,7 +63,11 @@ class Batching(Transform):
         members, offsets = run_indices(
             starts, np.minimum(self.batch_size, self.input.cardinality - starts)
         )
-        block = self.screened(read(members))
+        return self.of_runs(read(members), offsets)
+
+    def of_runs(self, slots: Block, offsets: Indices) -> Block:
+        """A batch for each run between two offsets, or the first failure in it."""
+        block = self.screened(slots)
         if not block.failures:
             return self.assemble(block, offsets)
         pieces = (block.slice(start, stop) for start, stop in pairwise(offsets.tolist()))

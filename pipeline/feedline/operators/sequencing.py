@@ -154,14 +154,14 @@ class Zip(Arranging, op="zip"):
         return len({source.cardinality for source in self.inputs}) == 1
 
     def read(self, ctx: Context, indices: Indices) -> Block:
-        return self._zipped([ctx.read(source, indices) for source in self.inputs])
+        return zipped(self.datasets, [ctx.read(source, indices) for source in self.inputs])
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         cursors = state or [None] * len(self.inputs)
         feeds = [Feed(ctx, source, at) for source, at in zip(self.inputs, cursors, strict=True)]
         while all(feed.fill() for feed in feeds):
             state, size = [feed.cursor for feed in feeds], min(feed.fill() for feed in feeds)
-            yield self._zipped([feed.take(size) for feed in feeds]).at(state)
+            yield zipped(self.datasets, [feed.take(size) for feed in feeds]).at(state)
         # As in tf.data, a failure counts if it is met before the input that has ended.
         for feed in takewhile(Feed.fill, feeds):
             if (block := feed.take(1)).failures:
@@ -172,14 +172,16 @@ class Zip(Arranging, op="zip"):
             if any(step.op == "cache" for step in source.walk()):
                 feed.fill()
 
-    def _zipped(self, blocks: list[Block]) -> Block:
-        failures = {slot: error for block in blocks[::-1] for slot, error in block.failures.items()}
-        if failures:
-            whole = np.delete(np.arange(len(blocks[0])), list(failures))
-            blocks = [block.take(whole) for block in blocks]
-        columns = rebuild(self.datasets, (block.columns for block in blocks))
-        origins = next((block.origins for block in blocks if block.origins), None)
-        return Block(columns, blocks[0].rows, dict(sorted(failures.items())), origins)
+
+def zipped(structure: Tree, blocks: list[Block]) -> Block:
+    """The blocks side by side. A failure in any of them fails the slot."""
+    failures = {slot: error for block in blocks[::-1] for slot, error in block.failures.items()}
+    if failures:
+        whole = np.delete(np.arange(len(blocks[0])), list(failures))
+        blocks = [block.take(whole) for block in blocks]
+    columns = rebuild(structure, (block.columns for block in blocks))
+    origins = next((block.origins for block in blocks if block.origins), None)
+    return Block(columns, blocks[0].rows, dict(sorted(failures.items())), origins)
 
 
 class Enumerate(Arranging, Transform, op="enumerate"):
