@@ -15,6 +15,7 @@ from feedline.expr.expression import Call, Choice, Expr, Region
 from feedline.expr.kernel import Kernel, merged, on, repeated
 from feedline.expr.outcome import Outcome
 from feedline.expr.rowwise import reader
+from feedline.expr.shortcut import Shortcut
 
 Step: TypeAlias = Callable[[Sequence[Any], int], Outcome]
 
@@ -27,17 +28,22 @@ class BlockProgram:
     def __init__(
         self, region: Region, inputs: Sequence[Expr], stand_ins: Mapping[Expr, Expr] = {}
     ) -> None:
-        slots = {expr: slot for slot, expr in enumerate([*inputs, *region.statements])}
+        shortcuts = (stand_ins.get(statement) for statement in region.statements)
+        covered = {
+            e for s in shortcuts if isinstance(s, Shortcut) for e in s.covered.statements[:-1]
+        }
+        running = {e: stand_ins.get(e, e) for e in region.statements if e not in covered}
+        slots = {expr: slot for slot, expr in enumerate([*inputs, *running])}
         outputs = leaves(region.outputs)
-        last_use = {expr: user for user in region.statements for expr in user.inputs}
+        last_use = {expr: user for user in running.values() for expr in user.inputs}
         kept = {output for output in outputs if isinstance(output, Expr)}
         self._steps = [
             (
-                _step(stand_ins.get(statement, statement)),
+                _step(statement),
                 [slots[expr] for expr in statement.inputs],
                 [slots[e] for e in statement.inputs if last_use[e] is statement and e not in kept],
             )
-            for statement in region.statements
+            for statement in running.values()
         ]
         self._constants = [output for output in outputs if not isinstance(output, Expr)]
 
@@ -73,6 +79,8 @@ class BlockProgram:
 def _step(statement: Expr) -> Step:
     if isinstance(statement, Call):
         return Kernel(statement)
+    if isinstance(statement, Shortcut):
+        return statement.step
     if isinstance(statement, Choice):
         return _Branches(statement)
     index = statement.index  # type: ignore[attr-defined]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import getitem, itemgetter
@@ -21,6 +21,7 @@ from feedline.expr.outcome import Outcome
 from feedline.expr.primitive import Primitive
 from feedline.expr.printer import Printer
 from feedline.expr.rowwise import RowProgram
+from feedline.expr.shortcut import Shortcut
 from feedline.expr.typing import element_spec, fixed_bytes, type_of
 from feedline.keys import Bits
 
@@ -42,15 +43,18 @@ class Function:
         self._inputs += [KEY] * self.is_random
         self._widest = max((fixed_bytes(expr.spec) for expr in region.walk()), default=0)
 
-    def with_stand_ins(self, primitives: dict[Call, Primitive]) -> Function:
-        """The same function, with other primitives doing the work of these statements."""
+    def with_stand_ins(self, others: Mapping[Any, Primitive | Shortcut]) -> Function:
+        """The same function, with other primitives or shortcuts doing the work of these statements."""
         changed = object.__new__(type(self))  # `copy` would go through the text, as pickle does
         vars(changed).update(vars(self))
         vars(changed).pop("_block_program", None)
         changed.stand_ins = dict(self.stand_ins)
-        for call, primitive in primitives.items():
-            changed.stand_ins[call] = stand_in = copy.copy(call)
-            stand_in.primitive = primitive
+        for statement, other in others.items():
+            if isinstance(other, Shortcut):
+                changed.stand_ins[statement] = other
+            else:
+                changed.stand_ins[statement] = stand_in = copy.copy(statement)
+                stand_in.primitive = other
         return changed
 
     @property
@@ -173,6 +177,9 @@ class Enclosed(Function):
     def evaluate(self, arguments: tuple[Tree, ...], rows: int, keys: Bits | None = None) -> Outcome:
         captured = tuple(repeated(value, rows) for value in self._values)
         return super().evaluate((*arguments, captured), rows, keys)
+
+    def with_stand_ins(self, others: Mapping[Any, Primitive | Shortcut]) -> Function:
+        return Enclosed(self._inner.with_stand_ins(others), self._values)
 
     @cached_property
     def _block_program(self) -> BlockProgram:
