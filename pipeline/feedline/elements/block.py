@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, repeat
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.elements.columns import Column, column_of
+from feedline.elements.columns import Column, Dense, column_of
 from feedline.elements.picking import join, pick
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline_wire import DataError
 
 _POSITION_BITS = 40
+_NBYTES = attrgetter("nbytes")
 
 
 class Cursor(NamedTuple):
@@ -69,6 +71,7 @@ class Block:
     origins: Origins | None = None
     cursor: Cursor | None = None
     positions: Indices | None = None
+    _nbytes: int | None = field(default=None, init=False, repr=False)
 
     @staticmethod
     def of(elements: Sequence[Tree]) -> Block:
@@ -87,12 +90,16 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in leaves(self.columns)) if self.rows else 0
+        if self._nbytes is None:
+            self._nbytes = sum(map(_NBYTES, leaves(self.columns))) if self.rows else 0
+        return self._nbytes
 
     def at(self, state: Any, skip: int = 0) -> Block:
         """This block, marked as what its node gives when run from `state`, after `skip` slots."""
         cursor = Cursor(state, skip)
-        return Block(self.columns, self.rows, self.failures, self.origins, cursor, self.positions)
+        marked = Block(self.columns, self.rows, self.failures, self.origins, cursor, self.positions)
+        marked._nbytes = self._nbytes
+        return marked
 
     @property
     def state(self) -> Any:
@@ -120,9 +127,7 @@ class Block:
             }
             first -= sum(slot < start for slot in self.failures)
             last = first + stop - start - len(failures)
-        columns = (
-            map_tree(lambda column: column.slice(first, last), self.columns) if self.rows else None
-        )
+        columns = map_tree(methodcaller("slice", first, last), self.columns) if self.rows else None
         origins = self.origins and self.origins.with_codes(self.origins.codes[first:last])
         cursor = self.cursor and self.cursor.after(start)
         positions = None if self.positions is None else self.positions[start:stop]
@@ -227,7 +232,10 @@ def elements_of(columns: Tree, rows: int) -> Iterator[Tree]:
     if not columns:
         return (type(columns)() for _ in range(rows))
     if type(columns) is tuple:
-        return zip(*(elements_of(child, rows) for child in columns), strict=True)
+        each = [
+            child.array if type(child) is Dense else elements_of(child, rows) for child in columns
+        ]
+        return zip(*each, strict=True)
     return map(dict, map(zip, repeat(tuple(columns)), elements_of(tuple(columns.values()), rows)))
 
 

@@ -24,7 +24,7 @@ from feedline_wire import Ragged, Sparse
 pa = lazy("pyarrow")
 
 _OBJECT_OVERHEAD = 56
-_SAMPLED = 251  # strings, from which the size of more is estimated
+_SAMPLED = 61  # strings, from which the size of more is estimated
 _JOINED_UP_TO = 1 << 11  # values a row; larger rows are cheaper to leave apart than to copy
 
 
@@ -80,7 +80,8 @@ class Dense(Column):
 
     @property
     def nbytes(self) -> int:
-        return size_of(self.array)
+        array = self.array
+        return size_of(array) if array.dtype.hasobject else array.nbytes
 
     def slice(self, start: int, stop: int) -> Dense:
         return Dense(self.array[start:stop])
@@ -115,7 +116,11 @@ class Strings(Column):
 
     @property
     def nbytes(self) -> int:
-        return int(self.arrow.nbytes)
+        if not (rows := len(self.arrow)):
+            return 0
+        # Arrow's own `nbytes` hands the GIL to another thread.
+        edges = np.frombuffer(self.arrow.buffers()[1], np.int64, rows + 1, self.arrow.offset * 8)
+        return int(edges[-1] - edges[0]) + 8 * rows
 
     def slice(self, start: int, stop: int) -> Strings:
         return Strings(self.arrow.slice(start, stop - start))

@@ -66,8 +66,7 @@ class _Batches(Dense):
 
     @cached_property
     def array(self) -> NDArray[Any]:  # type: ignore[override]
-        rows = self._picked.array
-        return rows.reshape(len(self), self._size, *rows.shape[1:])
+        return _folded(self._picked.array, self._size)
 
     def slice(self, start: int, stop: int) -> Dense:
         return _Batches(self._picked.slice(start * self._size, stop * self._size), self._size)
@@ -78,12 +77,15 @@ class _Batches(Dense):
 
 def in_batches(rows: Dense, size: int) -> Dense:
     """The rows as batches of a size that divides their number, without a copy."""
-    batches = _Batches(rows, size)
-    return batches if _is_pending(rows) else Dense(batches.array)
+    return _Batches(rows, size) if _is_pending(rows) else Dense(_folded(rows.array, size))
+
+
+def _folded(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    return rows.reshape((len(rows) // size, size, *rows.shape[1:]))
 
 
 def _is_pending(column: Column) -> TypeGuard[Picked]:
-    return isinstance(column, Picked) and "array" not in vars(column)
+    return type(column) is Picked and "array" not in vars(column)
 
 
 def _has_large_rows(column: Column) -> TypeGuard[Dense]:
@@ -122,6 +124,9 @@ def pick(column: Column, indices: Indices) -> Column:
 
 def join(*columns: Column) -> Column:
     """As `concat_columns`."""
+    scalars = [each.array for each in columns if type(each) is Dense and each.array.ndim == 1]
+    if len(scalars) == len(columns) > 1:
+        return Dense(np.concatenate(scalars))
     parts = [part for column in columns if (part := _as_picked(column)) is not None]
     if len(parts) < len(columns) or len({part.sources[0].shape[1:] for part in parts}) > 1:
         return concat_columns(*columns)

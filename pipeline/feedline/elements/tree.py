@@ -5,12 +5,15 @@ from typing import Any, TypeAlias
 
 Tree: TypeAlias = Any
 
+_BRANCHES = frozenset({dict, tuple})
+
 
 def map_tree(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """`fn` applied to each leaf, and to the leaves in the same place in `others`."""
     if type(tree) is dict:
-        if not others:
-            return {key: map_tree(fn, child) for key, child in tree.items()}
+        if _BRANCHES.isdisjoint(map(type, children := tree.values())):  # a table, often wide
+            beside = [map(other.__getitem__, tree) for other in others]
+            return dict(zip(tree, map(fn, children, *beside), strict=True))
         return {key: map_tree(fn, child, *(o[key] for o in others)) for key, child in tree.items()}
     if type(tree) is tuple:
         return tuple([map_tree(fn, *children) for children in zip(tree, *others, strict=True)])
@@ -19,9 +22,12 @@ def map_tree(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def leaves(tree: Tree) -> list[Any]:
     """The leaves, depth first."""
-    found: list[Any] = []
-    map_tree(found.append, tree)
-    return found
+    if type(tree) not in _BRANCHES:
+        return [tree]
+    children = list(tree.values() if type(tree) is dict else tree)
+    if _BRANCHES.isdisjoint(map(type, children)):
+        return children
+    return [leaf for child in children for leaf in leaves(child)]
 
 
 def rebuild(like: Tree, new_leaves: Iterable[Any]) -> Tree:

@@ -7,13 +7,13 @@ import numpy as np
 
 from feedline.elements.block import Block, Cursor, Origins
 from feedline.elements.columns import Strings
-from feedline.elements.segments import Indices
+from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import derived, integer
 from feedline.graph.context import Context
-from feedline.graph.pace import CHUNK_BYTES
+from feedline.graph.pace import BLOCK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.sources.compression import HEAD_BYTES, is_zlib, recognise
 from feedline.sources.listing import pin_key
@@ -84,6 +84,14 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
             ((self.bodies < 0) | (self.bodies % self.record_bytes > 0)).any()
         )
 
+    def state_at(self, position: int) -> Any:
+        if self.counts is None or self.shuffle_files:
+            return None
+        firsts = offsets_of(np.array(self.counts, np.int64))
+        file = int(np.searchsorted(firsts, position, "right")) - 1
+        before = position - int(firsts[file])
+        return file, self.header_bytes + before * self.record_bytes, before + 1
+
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         if self.record_bytes <= LARGE_BYTES or self.can_fail or self.listing.is_remote:
             return super().run(ctx, state)
@@ -92,7 +100,7 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
     def _spans(self, ctx: Context, state: Any) -> Iterator[tuple[int, Records, Cursor]]:
         """Runs of large records, under the cursors that the reader would give them."""
         first, _, position = state or (0, 0, 1)
-        step = min(CHUNK_BYTES // self.record_bytes + 1, ctx.pace(self).limit)
+        step = min(BLOCK_BYTES // self.record_bytes + 1, ctx.pace(self).limit)
         order, counts = self.file_order(ctx).tolist(), self.counts or ()
         for place, file in enumerate(order[first:], first):
             for start in range(position - 1 if place == first else 0, counts[file], step):

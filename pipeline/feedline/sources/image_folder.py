@@ -21,6 +21,7 @@ from feedline.graph.scope import current_scope
 from feedline.operators.shuffling import in_spans
 from feedline.sources.access import Access
 from feedline.sources.listing import pin_key
+from feedline.sources.narrowing import Narrowable
 from feedline.sources.patterns import Selection, find_folders, join
 from feedline.sources.reader import ListedSource
 from feedline.sources.records import RECORD_LIMIT, objects
@@ -43,7 +44,7 @@ def _as_classes(value: Any) -> str | list[str]:
     return list(names)
 
 
-class FromImageFolder(ListedSource, op="from_image_folder"):
+class FromImageFolder(Narrowable, ListedSource, op="from_image_folder"):
     """The images in a folder for each class: their bytes, and the number of the class."""
 
     classes: str | list[str] | None = argument(
@@ -138,9 +139,16 @@ class FromImageFolder(ListedSource, op="from_image_folder"):
     def can_fail(self) -> bool:
         return False
 
+    def state_at(self, position: int) -> int:
+        return position
+
     def read(self, ctx: Context, indices: Indices) -> Block:
-        images = self.listing.map(partial(read_whole, self.listing), indices.tolist())
-        columns = {"image": objects(images), "label": Dense(self.labels[indices])}
+        columns = {}
+        if "image" in self.spec:
+            read = partial(read_whole, self.listing)
+            columns["image"] = objects(self.listing.map(read, indices.tolist()))
+        if "label" in self.spec:
+            columns["label"] = Dense(self.labels[indices])
         origins = Origins.of(self.listing.paths, "image", indices, np.ones_like(indices))
         return Block(columns, len(indices), {}, origins)
 

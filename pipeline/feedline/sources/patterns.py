@@ -8,8 +8,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from feedline.sources.access import Access, Entry
+from feedline.sources.ahead import side_by_side
 from feedline.sources.remote import urls
-from feedline.sources.remote.reading import side_by_side
 from feedline.sources.status import Status, retried
 from feedline_wire import AccessError, SpecError
 

@@ -5,7 +5,7 @@ A format supplies `begin`, `cut` and `decode`. A cursor is (place in the order o
 offset in that file's contents, position there).
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,11 +19,13 @@ from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import Workers, choice, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Node
-from feedline.graph.pace import CHUNK_BYTES
+from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES
+from feedline.sources.ahead import ahead
 from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
 from feedline.sources.listing import Listing, files_argument
 from feedline.sources.patterns import Selection
-from feedline.sources.records import Records, join_records
+from feedline.sources.records import LARGE_BYTES, Records, join_records
+from feedline.sources.stored import read_whole
 from feedline.sources.streams import Damaged, FileStream, Stream
 from feedline_wire import DataError
 
@@ -129,9 +131,18 @@ class FileSource(ListedSource):
         return self.shuffle_files
 
     @contextmanager
-    def open_file(self, index: int) -> Iterator[Stream]:
-        with closing(FileStream(self.listing, index)) as stored:
+    def open_file(self, index: int, whole: bytes | None = None) -> Iterator[Stream]:
+        with closing(FileStream(self.listing, index, whole)) as stored:
             yield self.contents(stored)
+
+    def small_files(self, files: Iterable[int]) -> Iterator[bytes | None]:
+        """The bytes of each file that fits in one chunk, fetched ahead; None for any other."""
+        listing = self.listing
+
+        def fetch(file: int) -> bytes | None:
+            return read_whole(listing, file) if listing.sizes[file] <= CHUNK_BYTES else None
+
+        return ahead(fetch, files, listing.is_remote)
 
     def next_cut(self, stream: Stream, layout: Any, size: int) -> Cut | None:
         """About `size` bytes of records, or one that is larger. None at the end of the file."""
@@ -162,14 +173,14 @@ class FileSource(ListedSource):
         pace = ctx.pace(self)
         size = HEAD_BYTES if pace.rows == 1 else CHUNK_BYTES
         first, offset, position = state or (0, 0, 0)
-        for place in range(first, len(order)):
+        for place, whole in enumerate(self.small_files(order[first:]), first):
             file = order[place]
-            with self.open_file(file) as stream:
+            with self.open_file(file, whole) as stream:
                 try:
                     layout, passed = self.begin(stream)
                 except Damaged as error:
-                    whole = self._placed(Records.failed(str(error)), file, 1)
-                    yield Chunk(whole, None, Cursor((place, 0, 0)))
+                    failed = self._placed(Records.failed(str(error)), file, 1)
+                    yield Chunk(failed, None, Cursor((place, 0, 0)))
                     continue
                 if place == first and offset:
                     stream.advance(max(offset - stream.offset, 0))
@@ -186,7 +197,9 @@ class FileSource(ListedSource):
                         piece = records.slice(skip, skip + pace.limit)
                         yield Chunk(piece, layout, Cursor(start, skip))
                     position += cut.passed
-                    size = min(size * _GROWTH, CHUNK_BYTES)
+                    # Few and large records cost less than the block that carries them.
+                    are_large = len(records.data) > LARGE_BYTES * records.size
+                    size = min(size * _GROWTH, BLOCK_BYTES if are_large else CHUNK_BYTES)
 
     def _placed(self, records: Records, file: int | Indices, position: int) -> Records:
         origins = Origins.of(self.listing.paths, self.unit, file, records.positions + position)

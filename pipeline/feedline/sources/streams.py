@@ -37,9 +37,10 @@ class Stream:
 class FileStream(Stream):
     """The stored bytes of one file of a listing. Advancing costs nothing."""
 
-    def __init__(self, listing: Listing, index: int) -> None:
+    def __init__(self, listing: Listing, index: int, whole: bytes | None = None) -> None:
+        """`whole` is the file, if it has been read already."""
         self.file = StoredFile(listing, index)
-        self._window: bytes | None = None
+        self._window = whole
         self._window_offset = 0
 
     def peek(self, size: int) -> bytes:

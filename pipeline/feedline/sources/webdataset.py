@@ -16,6 +16,7 @@ from feedline.graph.scope import current_scope
 from feedline.loading import lazy
 from feedline.sources import lines
 from feedline.sources.listing import pin_key
+from feedline.sources.narrowing import Narrowable
 from feedline.sources.reader import Cut
 from feedline.sources.records import (
     RECORD_LIMIT,
@@ -87,7 +88,7 @@ class _Members:
         return spans_as_binary(self._names, table[:, tar.DOT] + 1, table[:, tar.NAME_END])
 
 
-class FromWebDataset(ScannedSource, op="from_webdataset"):
+class FromWebDataset(Narrowable, ScannedSource, op="from_webdataset"):
     """The samples of WebDataset shards: a dict of bytes by extension, and `__key__`."""
 
     unit = "sample"
@@ -205,8 +206,10 @@ class FromWebDataset(ScannedSource, op="from_webdataset"):
             for sample, name in zip(samples[unknown].tolist(), names, strict=True):
                 shown = name.decode(errors="replace")
                 fail(sample, f"has a {shown!r}, which the first samples lack; give `extensions`")
-        columns: dict[str, Column] = {KEY: Strings(keys)}
-        for place, name in enumerate(list(self.spec)[1:]):
+        columns: dict[str, Column] = {KEY: Strings(keys)} if KEY in self.spec else {}
+        for place, name in enumerate(list(_spec(self.fields))[1:]):
+            if name not in self.spec:
+                continue
             rows = np.flatnonzero(places == place)
             starts, stops = table[rows, tar.DATA], table[rows, tar.DATA_END]
             column = bytes_column(records.data, starts, stops)

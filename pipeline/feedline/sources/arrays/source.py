@@ -48,7 +48,7 @@ class FromNumpy(CountedTable, op="from_numpy"):
                 return dict(members.items())
         return {None if members[ONLY_ARRAY].dtype.names else _BARE: members[ONLY_ARRAY]}
 
-    def _wanted_members(self, file: int) -> dict[str | None, Member]:
+    def layout(self, file: int) -> dict[str | None, Member]:
         return {k: member for k, member in self._members(file).items() if not k or self.wants(k)}
 
     def inspect(self, file: int) -> Contents:
@@ -85,8 +85,8 @@ class FromNumpy(CountedTable, op="from_numpy"):
 
         return self.scratch.once((file, name), unpack)
 
-    def tasks(self, file: int, start: int) -> Iterator[Task]:
-        members = self._wanted_members(file)
+    def tasks(self, file: int, layout: dict[str | None, Member], start: int) -> Iterator[Task]:
+        members = layout
         step, rows = _step(members), min(member.whole_rows for member in members.values())
 
         def work(first: int, stop: int, arrays: dict[str | None, NDArray[Any]]) -> Block:
@@ -117,7 +117,7 @@ class FromNumpy(CountedTable, op="from_numpy"):
                     )
 
     def gather(self, file: int, rows: Indices) -> Block:
-        members = self.once(file, partial(self._wanted_members, file))
+        members = self.once(file, partial(self.layout, file))
         arrays = {}
         with StoredFile(self.listing, file) as stored:
             for name, member in members.items():

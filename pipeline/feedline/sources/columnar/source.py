@@ -51,7 +51,7 @@ class FromParquet(CountedTable, op="from_parquet"):
     def data_identity(self) -> Any:
         return {**self.listing.identity, "partitions": digest(self._partitions)}
 
-    def _layout(self, file: int) -> Layout:
+    def layout(self, file: int) -> Layout:
         with StoredFile(self.listing, file) as stored:
             head = stored.read_at(0, 8)
             if head.startswith(parquet.MAGIC):
@@ -68,7 +68,7 @@ class FromParquet(CountedTable, op="from_parquet"):
         if _COMPANION.fullmatch(path) and path not in np.atleast_1d(self.files):
             return Contents(Kind(), 0)
         with as_damage("the file"):
-            return self._inspect(file, self._layout(file))
+            return self._inspect(file, self.layout(file))
 
     def _inspect(self, file: int, layout: Layout) -> Contents:
         for name, count in Counter(self._names(layout)).items():
@@ -149,9 +149,7 @@ class FromParquet(CountedTable, op="from_parquet"):
         arrays.update(zip(table.column_names, table.columns, strict=True))
         return self.block(file, rows, arrow.convert(arrays, len(rows), self.row))
 
-    def tasks(self, file: int, start: int) -> Iterator[Task]:
-        layout = self._layout(file)
-
+    def tasks(self, file: int, layout: Layout, start: int) -> Iterator[Task]:
         def converted(piece: _Piece, first: int, stop: int) -> Block:
             table = piece.table
             if not isinstance(table, str):
@@ -176,7 +174,7 @@ class FromParquet(CountedTable, op="from_parquet"):
 
     def gather(self, file: int, rows: Indices) -> Block:
         def index() -> tuple[Layout, Indices]:
-            layout = self._layout(file)
+            layout = self.layout(file)
             return layout, layout.starts[[groups.start for groups in layout.parts]]
 
         def keep(groups: range) -> tuple[Indices, list[_Piece]]:

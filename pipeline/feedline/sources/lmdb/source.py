@@ -14,7 +14,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, count_or_auto, derived, text
 from feedline.graph.context import Context
-from feedline.graph.pace import CHUNK_BYTES
+from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.sources.listing import pin_key
 from feedline.sources.lmdb import pages
@@ -104,7 +104,7 @@ class FromLmdb(ListedSource, op="from_lmdb"):
                 leaves = self._leaves(file, stored)
                 while leaf < len(leaves):
                     entries = pages.entries_on(stored, tree, leaves[leaf : leaf + step])
-                    ends = np.cumsum(entries.value_stops - entries.value_starts) // CHUNK_BYTES
+                    ends = np.cumsum(entries.value_stops - entries.value_starts) // BLOCK_BYTES
                     edges = {
                         *range(0, entries.size, limit),
                         *np.flatnonzero(np.diff(ends)).tolist(),

@@ -1,45 +1,17 @@
 """An open remote file: ranges fetched side by side, and ahead of a reader that goes in order."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from feedline.sources.ahead import side_by_side, started
 from feedline.sources.remote.store import Fetcher
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 PIECE_BYTES = 4 << 20
 AHEAD_BYTES = 16 << 20
 _LEAST_BYTES = 1 << 16
-_MOST_REQUESTS = 16
-
-
-def _started(work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread: a pool's would hold up the interpreter's exit."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="feedline-fetch", daemon=True).start()
-    return future
-
-
-def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`work` on each item, with several requests under way at once."""
-    if len(items) == 1:
-        return [work(items[0])]
-    size = -(-len(items) // _MOST_REQUESTS) or 1
-    shares = [map(work, items[at : at + size]) for at in range(0, len(items), size)]
-    futures: list[Future[list[R]]] = [_started(partial(list, share)) for share in shares]
-    return [result for future in futures for result in future.result()]
 
 
 class _Piece(NamedTuple):
@@ -83,7 +55,7 @@ class RemoteFile:
         while end < min(needed + self._ahead // 2, self._size):
             stop = min(end + PIECE_BYTES, wanted)
             if self._fetcher.concurrent:
-                data = _started(partial(self._confirmed, end, stop))
+                data = started(partial(self._confirmed, end, stop))
             else:
                 data = Future()
                 data.set_result(self._confirmed(end, stop))

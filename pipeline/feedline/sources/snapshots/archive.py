@@ -13,7 +13,6 @@ import xxhash
 from feedline.elements.block import Block, Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import as_spec
-from feedline.graph.arguments import Workers
 from feedline.graph.context import Context
 from feedline.graph.node import Node
 from feedline.loading import lazy
@@ -67,10 +66,8 @@ class Archive:
         """The slots from a position on, each block `at` its own."""
         first = int(np.searchsorted(self._first_slots, position, "right")) - 1
         limit, batches = ctx.pace(node).limit, range(first, len(self._is_checked))
-        # A local batch is copied sooner than it is handed from one thread to another.
-        workers: Workers = "auto" if self._listing.is_remote else 1
         with closing(StoredFile(self._listing, 0)) as file:
-            for block in ctx.parallel(node, partial(self._block, file), batches, workers):
+            for block in ctx.parallel(node, partial(self._block, file), batches):
                 for start in range(max(position - block.state, 0), len(block), limit):
                     yield block.slice(start, start + limit).at(block.state + start)
 

@@ -88,6 +88,9 @@ class Load(Node, op="load"):
     def data_identity(self) -> Any:
         return digest([self.archive.manifest.element_spec, self.archive.manifest.batches])
 
+    def state_at(self, position: int) -> int:
+        return min(position, self.cardinality)
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         with self.blamed():
             return self.archive.take(ctx, indices)

@@ -15,7 +15,7 @@ import xxhash
 
 from feedline.elements.block import Block, concat_blocks
 from feedline.elements.spec import spec_to_json
-from feedline.graph.pace import CHUNK_BYTES
+from feedline.graph.pace import BLOCK_BYTES
 from feedline.loading import lazy
 from feedline.sources.snapshots.layout import Layout
 from feedline.sources.snapshots.manifest import FAILURES_KEY, FORMAT, Manifest
@@ -77,12 +77,12 @@ class Draft:
     def add(self, block: Block) -> None:
         """The block must not change afterwards."""
         weight = max(block.nbytes, len(block)) + _OVERHEAD * (1 + len(block.failures))
-        step = max(1, len(block) * CHUNK_BYTES // weight)
+        step = max(1, len(block) * BLOCK_BYTES // weight)
         for start in range(0, len(block), step):
             piece = block.slice(start, start + step)
             self._waiting.append(piece)
             self._waiting_bytes += weight * len(piece) // len(block)
-            if self._waiting_bytes >= CHUNK_BYTES // 2:
+            if self._waiting_bytes >= BLOCK_BYTES // 2:
                 self._write_batch()
 
     def _write_batch(self) -> None:

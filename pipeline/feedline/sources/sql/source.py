@@ -128,6 +128,9 @@ class FromSql(Table, op="from_sql"):
     def data_identity(self) -> Any:
         return self.opened.identity(self.surveyed()["facts"])
 
+    def state_at(self, position: int) -> int:
+        return position
+
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         position, pace, files = state or 0, ctx.pace(self), (self.database,)
         facts = self.surveyed()["facts"]

@@ -19,6 +19,7 @@ from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import Workers, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
+from feedline.sources.ahead import ahead
 from feedline.sources.reader import ListedSource
 from feedline.sources.streams import Damaged
 from feedline.sources.tables.kinds import STRUCT, Kind, merged
@@ -58,7 +59,11 @@ class CountedTable(Table, ListedSource):
         """What a file holds. `Damaged` fails the whole file."""
         raise NotImplementedError
 
-    def tasks(self, file: int, start: int) -> Iterator[Task]:
+    def layout(self, file: int) -> Any:
+        """Where the rows of a file lie."""
+        raise NotImplementedError
+
+    def tasks(self, file: int, layout: Any, start: int) -> Iterator[Task]:
         """Work that makes the file's rows from `start` on. It runs on several threads."""
         raise NotImplementedError
 
@@ -78,14 +83,16 @@ class CountedTable(Table, ListedSource):
         return self.row.spec()
 
     def survey(self) -> dict[str, Any]:
-        paths, found = self.listing.paths, {}
-        for file in by_contents(self.listing):
+        def inspect(file: int) -> Contents:
             try:
-                found[file] = self.inspect(file)
-                if not 0 <= found[file].rows < _MOST_ROWS:
-                    raise Damaged(f"the file claims to hold {found[file].rows:,} rows")
+                if not 0 <= (contents := self.inspect(file)).rows < _MOST_ROWS:
+                    raise Damaged(f"the file claims to hold {contents.rows:,} rows")
             except Damaged as error:  # beside readable files, this one fails when its turn comes
-                found[file] = Contents(Kind(), 0, str(error))
+                return Contents(Kind(), 0, str(error))
+            return contents
+
+        paths, files = self.listing.paths, by_contents(self.listing)
+        found = dict(zip(files, self.listing.map(inspect, files), strict=True))
         kind = merged(contents.kind for contents in found.values())
         if kind.type != STRUCT:
             raise SpecError(f"{paths[0]}: {found[0].damage or 'the files hold no table'}")
@@ -120,6 +127,9 @@ class CountedTable(Table, ListedSource):
     def is_random(self) -> bool:
         return self.shuffle_files
 
+    def state_at(self, position: int) -> int:
+        return position
+
     def _order(self, ctx: Context) -> tuple[Indices, Indices]:
         """The files in this pass's order, and where each starts."""
         order = np.arange(len(self.listing))
@@ -130,17 +140,20 @@ class CountedTable(Table, ListedSource):
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         position, limit = state or 0, ctx.pace(self).limit
         order, starts = self._order(ctx)
+        skips = dict(zip(order.tolist(), np.maximum(position - starts, 0).tolist(), strict=False))
 
-        def tasks(first: int) -> Iterator[Task]:
-            for file, start in zip(order.tolist(), starts.tolist(), strict=False):
-                (rows, damage), skip = self._ends[file], max(first - start, 0)
+        def tasks() -> Iterator[Task]:
+            unread = (file for file, skip in skips.items() if skip < self._ends[file][0])
+            layouts = ahead(self.layout, unread, self.listing.is_remote)
+            for file, skip in skips.items():
+                rows, damage = self._ends[file]
                 if skip < rows:
-                    yield from self.tasks(file, skip)
+                    yield from self.tasks(file, next(layouts), skip)
                 if damage and skip <= rows:
                     yield partial(self.failed, file, np.array([rows]), damage)
 
         workers = self.num_parallel_reads
-        for block in ctx.parallel(self, lambda task: task(), tasks(position), workers):
+        for block in ctx.parallel(self, lambda task: task(), tasks(), workers):
             for start in range(0, len(block), limit):
                 yield block.slice(start, start + limit).at(position + start)
             position += len(block)
