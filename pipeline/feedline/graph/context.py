@@ -140,10 +140,10 @@ class Context:
         """How many rows the node should put in a block. It lasts over repetitions."""
         place = self._place(node)
         if place not in self._paces:
-            self._paces[place] = self._new_pace()
+            self._paces[place] = self.new_pace()
         return self._paces[place]
 
-    def _new_pace(self) -> Pace:
+    def new_pace(self) -> Pace:
         return Pace(self._max_block_rows)
 
     def _place(self, node: Node) -> Any:
@@ -161,6 +161,15 @@ class Context:
     def repetition(self, index: int) -> Self:
         """The context for one of several passes over an input."""
         return self._with(_pass=keys.derive(self._pass, index))
+
+    @property
+    def pass_key(self) -> int:
+        """Tells this epoch and repetition from every other."""
+        return self._pass
+
+    def in_pass(self, pass_key: int) -> Self:
+        """The context for work that was noted in another pass."""
+        return self._with(_pass=pass_key)
 
     def first_pass(self, seed: int | None = None) -> Self:
         """The context for an input that must be the same in every epoch and repetition."""

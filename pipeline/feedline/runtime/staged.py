@@ -143,7 +143,7 @@ class StagedContext(Context):
     def hold(self, node: Node) -> Holding:
         return Charged(node)
 
-    def _new_pace(self) -> Pace:
+    def new_pace(self) -> Pace:
         return Pace(self._max_block_rows, block_bytes)
 
     def close(self) -> None:
