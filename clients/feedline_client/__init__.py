@@ -5,6 +5,7 @@ from feedline_client.streams import AsyncStream, Stream
 from feedline_wire import (
     AccessError,
     AuthError,
+    BusyError,
     CheckpointError,
     DataError,
     FeedlineError,
@@ -22,6 +23,7 @@ __all__ = [
     "AsyncClient",
     "AsyncStream",
     "AuthError",
+    "BusyError",
     "CheckpointError",
     "Client",
     "DataError",

@@ -4,6 +4,7 @@ import base64
 import json
 import operator
 import os
+import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -13,29 +14,44 @@ import msgpack
 import numpy as np
 
 from feedline_client.connection import Address, Connection
+from feedline_client.patience import patiently, retry_after
+from feedline_client.proving import demand_proof
 from feedline_client.responses import Response, read_response
 from feedline_client.steps import Steps, off_loop
-from feedline_client.tokens import find_token
-from feedline_wire import AuthError, FeedlineError, SpecError, TransportError
+from feedline_client.tls import trusted_file
+from feedline_client.tokens import find_token, given_token
+from feedline_wire import AuthError, BusyError, FeedlineError, SpecError, TransportError
 from feedline_wire.decoding import Decoder, Event
 from feedline_wire.errors import error_named
 from feedline_wire.framing import MEDIA_TYPE
 
-_GATEWAY_FAILURES = (502, 503, 504)
+_BUSY = (429, 503)
+_GATEWAY_FAILURES = (502, 504)
 
 
 class Api:
-    def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self.address = Address.parse(url)
-        self.timeout = seconds("timeout", timeout)
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        timeout: float,
+        ca_file: str | os.PathLike[str] | None = None,
+        deadline: float = 0.0,
+    ) -> None:
+        """A request other than a stream waits up to `deadline` seconds for a busy server."""
+        self.address = Address.parse(url, trusted_file(ca_file))
+        self.timeout, self.deadline = seconds("timeout", timeout), seconds("deadline", deadline)
         self.reached = False
         """Whether the server has ever answered."""
         self.closed = False
-        self._token = token
+        self._given = token or given_token()
+        self._found: str | None = None
 
     @property
     def token(self) -> str | None:
-        return self._token or find_token(self.address.port if self.address.is_loopback else None)
+        if self._given or not self.address.is_loopback:
+            return self._given
+        return self._found or find_token(self.address.port)
 
     def register(self, pipeline: Any, name: str | None) -> Steps[dict[str, Any]]:
         body = yield from off_loop(lambda: _packed_spec(pipeline, name))
@@ -52,7 +68,9 @@ class Api:
             ) from None
         elements: list[Any] = []
         with self.translating():
-            response = yield from self.request("POST", path_of(pipeline, "/elements"), body)
+            response = yield from self._patient_request(
+                "POST", path_of(pipeline, "/elements"), body
+            )
             with closing(response.connection):
                 decoder = Decoder()
                 while not decoder.ended:
@@ -63,7 +81,7 @@ class Api:
     def call(self, method: str, path: str, body: bytes = b"") -> Steps[Any]:
         """A request's answer, parsed from JSON."""
         with self.translating():
-            response = yield from self.request(method, path, body)
+            response = yield from self._patient_request(method, path, body)
             with closing(response.connection):
                 answer = yield from response.read()
         try:
@@ -72,6 +90,9 @@ class Api:
             raise FeedlineError(
                 f"{self.address} is not a Feedline server: {answer!r:.80}"
             ) from None
+
+    def _patient_request(self, method: str, path: str, body: bytes) -> Steps[Response]:
+        return patiently(lambda: self.request(method, path, body), min(self.deadline, self.timeout))
 
     def request(
         self,
@@ -89,16 +110,18 @@ class Api:
         head = self._head(method, path, body, token, websocket)
         connection = yield from Connection.open(self.address, patience or self.timeout)
         try:
+            if token and not self._given:
+                yield from demand_proof(connection, self.address, token)
             with suppress(ConnectionError):  # a refusal can come before the body is through
                 yield from connection.send(head)
                 yield from connection.send(body)
             response = yield from read_response(connection)
             if response.status >= 300 or (websocket and response.status != 101):
-                raise self._refusal(response.status, (yield from response.read()))
+                raise self._refusal(response, (yield from response.read()))
         except BaseException:
             connection.close()
             raise
-        self._token, self.reached = token, True
+        self._found, self.reached = token, True
         return response
 
     @contextmanager
@@ -108,6 +131,11 @@ class Api:
             yield
         except FeedlineError:
             raise
+        except ssl.SSLCertVerificationError as error:
+            raise TransportError(
+                f"the certificate of {self.address} is not trusted: {error.verify_message}. For "
+                "your own authority's, give ca_file= or set FEEDLINE_CA_FILE"
+            ) from None
         except OSError as error:
             raise TransportError(
                 f"no answer from {self.address}: {error}. Is `feedline serve` running there?"
@@ -132,12 +160,17 @@ class Api:
         lines = [f"{name}: {value}\r\n" for name, value in headers.items()]
         return f"{method} {self.address.prefix}{path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode()
 
-    def _refusal(self, status: int, body: bytes) -> FeedlineError:
-        with suppress(ValueError, TypeError, KeyError):
+    def _refusal(self, response: Response, body: bytes) -> FeedlineError:
+        status = response.status
+        kind = TransportError if status in (*_BUSY, *_GATEWAY_FAILURES) else FeedlineError
+        error = kind(f"{self.address} answered {status}: {body.decode(errors='replace'):.200}")
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
             answer = json.loads(body)
-            return error_named(answer["error"], answer["detail"])
-        kind = TransportError if status in _GATEWAY_FAILURES else FeedlineError
-        return kind(f"{self.address} answered {status}: {body.decode(errors='replace'):.200}")
+            error = error_named(answer["error"], answer["detail"])
+        if status in _BUSY and (header := response.headers.get(b"retry-after")):
+            self.reached, error = True, BusyError(*error.args)
+            error.retry_after = retry_after(header.decode("latin-1"))
+        return error
 
 
 def next_event(decoder: Decoder, response: Response) -> Steps[Event]:

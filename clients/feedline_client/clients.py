@@ -26,6 +26,7 @@ class _BaseClient(Generic[S]):
         *,
         deadline: float = 60.0,
         timeout: float = 600.0,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         """
         Parameters
@@ -35,12 +36,16 @@ class _BaseClient(Generic[S]):
         token
             By default `FEEDLINE_TOKEN`, or else, for a loopback address, your own server's.
         deadline
-            For how many seconds a stream tries to reach a server that it has lost.
+            For how many seconds a stream tries to reach a server that it has lost, and any
+            request waits for one that is busy.
         timeout
             How many seconds any other request waits for its answer.
+        ca_file
+            The certificates to trust for an https address. By default `FEEDLINE_CA_FILE`, or else
+            the system's.
         """
         url = url or os.environ.get("FEEDLINE_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"
-        self._api = Api(url, token, timeout)
+        self._api = Api(url, token, timeout, ca_file, deadline)
         self._deadline = deadline
         self._streams: weakref.WeakSet[S] = weakref.WeakSet()
 

@@ -34,5 +34,5 @@ def demand_proof(connection: Connection, address: Address, token: str) -> Steps[
             return
     raise AuthError(
         f"{address} did not prove that it is your server, so it was not sent your token. If it is "
-        "another user's server, or yours behind a tunnel or proxy, pass token= or set FEEDLINE_TOKEN"
+        "another user's, or yours behind a tunnel or proxy, pass token= or set FEEDLINE_TOKEN"
     )

@@ -18,16 +18,19 @@ def port_note(port: int) -> Path:
     return user_folder() / "ports" / str(port)
 
 
-def find_token(loopback_port: int | None) -> str | None:
-    """`FEEDLINE_TOKEN`, or else the token of this user's server, for a loopback address only."""
-    if token := os.environ.get("FEEDLINE_TOKEN", "").strip():
-        return token
-    if loopback_port is None:
-        return None
+def stored_token(state: Path) -> str | None:
+    with suppress(OSError):
+        return token_file(state).read_text().strip()
+    return None
+
+
+def given_token() -> str | None:
+    return os.environ.get("FEEDLINE_TOKEN", "").strip() or None
+
+
+def find_token(loopback_port: int) -> str | None:
+    """The token of this user's server. Whoever has the port now may be someone else."""
     states = [default_state()]
     with suppress(OSError):
         states.insert(0, Path(os.fsdecode(port_note(loopback_port).read_bytes())))
-    for state in states:
-        with suppress(OSError):
-            return token_file(state).read_text().strip()
-    return None
+    return next(filter(None, map(stored_token, states)), None)

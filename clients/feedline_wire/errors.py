@@ -1,8 +1,13 @@
 """Every error that Feedline raises on purpose, under one root."""
 
+from feedline_wire.hiding import hidden
+
 
 class FeedlineError(Exception):
     """The root of Feedline's errors."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(hidden(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class SpecError(FeedlineError, ValueError):

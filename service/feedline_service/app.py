@@ -3,6 +3,7 @@
 from fastapi import FastAPI
 
 from feedline_service.auth import RequireToken
+from feedline_service.draining import RefuseWhileDraining
 from feedline_service.monitoring.signin import Sessions, SignIn
 from feedline_service.openapi import describe_api
 from feedline_service.refusals import add_refusals
@@ -10,11 +11,12 @@ from feedline_service.routes import elements, health, monitoring, pipelines, str
 from feedline_service.service import Service
 
 
-def create_app(service: Service, token: str, sessions: Sessions) -> FastAPI:
+def create_app(service: Service, sessions: Sessions) -> FastAPI:
     app = FastAPI(title="Feedline", redoc_url=None)
     app.state.service = service
-    app.add_middleware(RequireToken, token=token)
+    app.add_middleware(RequireToken, tokens=service.tokens)
     app.add_middleware(SignIn, sessions=sessions)
+    app.add_middleware(RefuseWhileDraining, drain=service.drain)
     add_refusals(app)
     for routes in (health, pipelines, streams, elements, monitoring):
         app.include_router(routes.router)

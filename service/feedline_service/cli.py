@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from feedline_client import Client
-from feedline_client.tokens import DEFAULT_PORT, find_token
+from feedline_client.tokens import DEFAULT_PORT, find_token, given_token
 from feedline_service.commands import snapshots
 from feedline_service.commands.options import Data, Functions, State, Target, Url
 from feedline_service.commands.terminal import printable, say
@@ -42,13 +42,19 @@ def serve(context: typer.Context) -> None:
 
 
 @app.command()
-def token(state: State = None) -> None:
+def token(
+    state: State = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="The one for trainers and Prometheus.")
+    ] = False,
+) -> None:
     """Print the token of your server."""
-    found = None if state else find_token(DEFAULT_PORT)
-    if not found:
-        from feedline_service.auth import server_token
+    found = given_token() or (None if state else find_token(DEFAULT_PORT))
+    if read_only or not found:
+        from feedline_service.auth import Tokens
 
-        found = server_token(_settings(state=state))
+        tokens = Tokens.of(_settings(state=state, token=found))
+        found = tokens.read_only if read_only else tokens.full
     print(found)
 
 

@@ -40,6 +40,8 @@ def serve(
         thread.start()
         stack.callback(thread.join, _STOP_SECONDS)
         stack.callback(server.stop)
-        client = stack.enter_context(Client(server.url, server.token))
+        client = stack.enter_context(
+            Client(server.url, server.tokens.full, ca_file=loaded.tls_cert)
+        )
         client.list()  # waits until the server answers
         yield client

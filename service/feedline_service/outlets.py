@@ -7,13 +7,11 @@ stream writes to the connection's transport itself.
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, cast
+from typing import cast
 
 import anyio
 import anyio.lowlevel
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from feedline_wire.encoding import Piece
 
@@ -83,40 +81,3 @@ def _cut(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
             room -= len(piece)
     if group:
         yield group
-
-
-class _WithOutlet(asyncio.Protocol):
-    """Puts the connection's outlet into the state of each of its requests."""
-
-    app_state: dict[str, Any]
-
-    def connection_made(self, transport: Any) -> None:
-        self._outlet = Outlet(transport)
-        self.app_state = {**self.app_state, "outlet": self._outlet}
-        super().connection_made(transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._outlet.lost.set()
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._outlet.writable.clear()
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._outlet.writable.set()
-
-    def shutdown(self) -> None:
-        if self._outlet.streaming:
-            self._outlet.cut()
-        else:
-            super().shutdown()  # type: ignore[misc]
-
-
-class HttpProtocol(_WithOutlet, HttpToolsProtocol):
-    pass
-
-
-class WebSocketProtocol(_WithOutlet, WebSocketsSansIOProtocol):
-    pass

@@ -13,14 +13,25 @@ from starlette.responses import Response
 from feedline_wire import (
     AccessError,
     AuthError,
+    BusyError,
     FeedlineError,
     NotFoundError,
     SpecError,
     TooLargeError,
+    TransportError,
 )
 from feedline_wire.errors import error_name
 
-_STATUSES = {AuthError: 401, AccessError: 403, NotFoundError: 404, TooLargeError: 413}
+_STATUSES = {
+    AuthError: 401,
+    AccessError: 403,
+    NotFoundError: 404,
+    TooLargeError: 413,
+    BusyError: 429,
+    TransportError: 503,
+}
+_WAIT = {"Retry-After": f"{BusyError.retry_after:.0f}"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _WAIT, 503: _WAIT}
 _UNPROCESSABLE = 422
 _Invalid = RequestValidationError | WebSocketRequestValidationError
 
@@ -30,8 +41,7 @@ logger = logging.getLogger("feedline.service")
 def refusal(error: FeedlineError) -> Response:
     status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), _UNPROCESSABLE)
     body = json.dumps({"error": error_name(error), "detail": str(error)})
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return Response(body, status, headers, "application/json")
+    return Response(body, status, _HEADERS.get(status), "application/json")
 
 
 def add_refusals(app: FastAPI) -> None:

@@ -3,20 +3,24 @@
 import importlib.util
 import ipaddress
 import os
+import signal
 import socket
+import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from types import FrameType
 
 import uvicorn
 
 from feedline.runtime.budget import BUDGET
-from feedline_service import bodies
+from feedline.runtime.cores import CORES, machine_cores
 from feedline_service.app import create_app
-from feedline_service.auth import announced, server_token
+from feedline_service.auth import Tokens, announced
 from feedline_service.catalog import Catalog
+from feedline_service.draining import Drain
 from feedline_service.monitoring.signin import Sessions
-from feedline_service.outlets import HttpProtocol, WebSocketProtocol
+from feedline_service.protocols import HttpProtocol, WebSocketProtocol
 from feedline_service.registry import Registry
 from feedline_service.service import Service
 from feedline_service.settings import Settings
@@ -27,23 +31,43 @@ _BACKLOG = 2048
 _LOOPBACK_BUFFER = 1 << 19
 
 
+class _Uvicorn(uvicorn.Server):
+    """Drains at the first SIGTERM, and stops at once at a second or at Ctrl-C."""
+
+    def __init__(self, config: uvicorn.Config, drain: Drain) -> None:
+        super().__init__(config)
+        self._drain = drain
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if sig == signal.SIGTERM and not self._drain.has_begun:
+            self._drain.begin()
+        else:
+            super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._drain.is_over
+
+
 class Server:
     """Listens from the moment it is made. `run` answers, until `stop` or a signal."""
 
     def __init__(self, settings: Settings, listener: socket.socket, registry: Registry) -> None:
-        self.token = server_token(settings)
-        self.sessions = Sessions([self.token])
+        self.tokens = tokens = Tokens.of(settings)
+        self.sessions = Sessions([tokens.full, tokens.read_only])
         self._listener = listener
+        service, tls = Service(settings, registry, tokens), _tls_context(settings)
         host, port = listener.getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        # A certificate is for a name, so with one the host stays as it was given.
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, settings.host if tls else host)
+        self.url = f"http{'s' * bool(tls)}://{f'[{host}]' if ':' in host else host}:{port}"
         config = uvicorn.Config(
-            create_app(Service(settings, registry), self.token, self.sessions),
+            create_app(service, self.sessions),
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             http=HttpProtocol,
             ws=WebSocketProtocol,
             ws_per_message_deflate=False,  # it would be a hundred times slower
             ws_ping_interval=None,  # a trainer that is busy does not answer pings
-            ws_max_size=bodies.MOST_OTHER,
+            ws_max_size=settings.max_body_size,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -51,7 +75,7 @@ class Server:
             backlog=_BACKLOG,
             timeout_graceful_shutdown=1,
         )
-        self._uvicorn = uvicorn.Server(config)
+        self._uvicorn = _Uvicorn(config, service.drain)
 
     def run(self) -> None:
         self._uvicorn.run([self._listener])
@@ -77,8 +101,27 @@ def listening(settings: Settings) -> Iterator[Server]:
         if settings.memory_budget:
             stack.callback(setattr, BUDGET, "limit", BUDGET.limit)
             BUDGET.limit = int(settings.memory_budget)
+        stack.callback(setattr, CORES, "limit", CORES.limit)
+        CORES.limit = settings.cpu_budget or machine_cores()
+        stack.enter_context(settings.holding_functions())
         stack.enter_context(warming())
         yield server
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise SpecError("--tls-key needs --tls-cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # Without a password, OpenSSL would ask for one on the terminal.
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise SpecError(
+            f"--tls-cert and --tls-key must be a PEM certificate and its key: {error}"
+        ) from None
+    return context
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ByteSize, SecretStr, ValidationError, field_validator
+from pydantic import ByteSize, Field, FilePath, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from feedline.graph.scope import parse_databases
 from feedline.sources.remote import urls
 from feedline_client.tokens import DEFAULT_PORT
 from feedline_service.flags import named, setting
+from feedline_service.limits import Limits
 from feedline_wire import AccessError, SpecError
 from feedline_wire.folders import default_state
 
@@ -34,7 +35,7 @@ def _data_place(place: Path | str) -> Path | str:
     return folder
 
 
-class Settings(BaseSettings):
+class Settings(Limits, BaseSettings):
     """Each field is an argument of `serve` and a variable, and each `setting` is also a flag and a
     row of the manual. Tokens have no flag, as other users can read a command line. The value of a
     field with `repr=False` stays out of errors.
@@ -78,12 +79,26 @@ class Settings(BaseSettings):
         None, "URL", "A PostgreSQL database, for a catalog that replicas share", repr=False
     )
     ray: str | None = setting(None, "ADDRESS", "A Ray cluster that runs the costly steps")
-    token: SecretStr | None = None
+    token: SecretStr | None = Field(None, title="text", repr=False)
+    read_token: SecretStr | None = Field(None, title="text", repr=False)
+    tls_cert: FilePath | None = setting(
+        None, "FILE", "A PEM certificate chain. With it, both transports take TLS alone"
+    )
+    tls_key: FilePath | None = setting(
+        None, "FILE", "Its private key, without a passphrase", shown="in the certificate's file"
+    )
     memory_budget: ByteSize | None = setting(
         None,
         "SIZE",
         "What all runs together may hold, such as `4GiB`",
         shown="half the machine's or container's memory",
+        gt=0,
+    )
+    cpu_budget: int | None = setting(
+        None,
+        "CORES",
+        "How many threads and workers compute at once",
+        shown="the machine's or container's cores",
         gt=0,
     )
     idle_timeout: float = setting(
@@ -92,6 +107,9 @@ class Settings(BaseSettings):
         "A reader that takes nothing for this long is cut, and its run freed. Feedline's clients "
         "reconnect by themselves",
         gt=0,
+    )
+    drain_timeout: float = setting(
+        20, "SECONDS", "How long requests in flight may take after SIGTERM", ge=0
     )
     log_level: Literal["debug", "info", "warning", "error"] = setting(
         "info", "LEVEL", "The least that is logged. `warning` leaves out streams that go well"

@@ -75,8 +75,11 @@ class Sender:
         else:
             await self.send(_END)
 
-    async def send_run(self, feed: RunFeed) -> None:
+    async def send_run(self, feed: RunFeed, check: Callable[[], None]) -> None:
+        """`check` may end the stream between two messages, by raising."""
+
         async def receive() -> Parcel | None:
+            check()
             heartbeat = anyio.move_on_after(_HEARTBEAT_SECONDS)
             with feed.waiting, heartbeat, failing_as(RunError, "the run"):
                 return await feed.receive()

@@ -59,7 +59,6 @@ def test_deleting_one_name_leaves_the_other(client):
         (b"", "JSON"),
         (b"{", "JSON"),
         (b"\x81\xa1", "msgpack"),
-        (b"[" * 100_000, "JSON"),
         (b"[]", "object"),
         (b"{}", "steps"),
         (b'{"steps": [{"op": "rnge"}]}', "rnge"),

@@ -33,7 +33,7 @@ class ServerProcess:
             cwd=ROOT,
         )
         line = self.process.stdout.readline()
-        assert "http://" in line, self.log()
+        assert "://" in line, self.log()
         self.url = line.split()[-1]
         self.port = int(self.url.rpartition(":")[2])
 

@@ -1,5 +1,7 @@
 """The stated limits on functions. Each is checked before the work or memory is spent."""
 
+from collections.abc import Callable
+
 from feedline_wire import SpecError
 
 TEXT_LENGTH = 1_000_000
@@ -24,6 +26,11 @@ STEP_BYTES = 1 << 28
 """What one operation makes for a block. Past it, the block is worked on in halves."""
 RESULT_BYTES = 1 << 31
 """The results for a block of several rows."""
+LARGE_BYTES = 1 << 26
+"""Less is made without asking whether the process has room."""
+
+ROOM_CHECKS: list[Callable[[float], None]] = []
+"""Each raises if the process cannot spare that many bytes. A server adds one."""
 
 
 class Unsupported(SpecError):
@@ -37,9 +44,17 @@ class BlockTooLarge(MemoryError):
 def check_row_bytes(nbytes: float) -> None:
     if nbytes > ROW_BYTES:
         raise ValueError(
-            f"the result would take {nbytes / 2**30:.3g} GiB; the limit for one element is 1 GiB"
+            f"the result would take {nbytes / 2**30:.3g} GiB; the limit for one element is "
+            f"{ROW_BYTES / 2**30:.3g} GiB (on a server, --max-element-size)"
         )
 
 
-def past_limit(what: str, limit: int) -> Unsupported:
-    return Unsupported(f"the function has too many {what}; the limit is {limit:,}")
+def check_room(nbytes: float) -> None:
+    if nbytes > LARGE_BYTES:
+        for check in ROOM_CHECKS:
+            check(nbytes)
+
+
+def past_limit(what: str, limit: int, flag: str = "") -> Unsupported:
+    raised_by = f" (on a server, {flag})" if flag else ""
+    return Unsupported(f"the function has too many {what}; the limit is {limit:,}{raised_by}")

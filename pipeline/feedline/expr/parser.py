@@ -35,7 +35,7 @@ def parse(
 ) -> Function:
     """The function that lambda text means for arguments of these specs."""
     if len(text) > limits.TEXT_LENGTH:
-        raise limits.past_limit("characters", limits.TEXT_LENGTH)
+        raise limits.past_limit("characters", limits.TEXT_LENGTH, "--max-function-length")
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError) as error:

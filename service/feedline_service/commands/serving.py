@@ -48,7 +48,18 @@ def _run(settings: Settings) -> None:
         # A request hops between threads, and each hop waits this long for one that is computing.
         sys.setswitchinterval(0.0005)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        _allow_many_connections()
         print(f"Feedline is serving at {server.url}")
         link = server.sessions.link(server.url)
         print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
         server.run()
+
+
+def _allow_many_connections() -> None:
+    """The usual 1,024 descriptors would run out long before --max-streams."""
+    if sys.platform != "win32":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,13 +1,17 @@
 """What the routers share."""
 
 import json
-from typing import Annotated, Any
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Response
 from starlette.requests import HTTPConnection
 
+from feedline_service.outlets import Outlet
 from feedline_service.service import Service
 from feedline_service.streaming import MessageResponse
+
+T = TypeVar("T")
 
 MESSAGES: dict[str, Any] = {"response_class": MessageResponse, "status_code": 200}
 
@@ -22,3 +26,23 @@ Served = Annotated[Service, Depends(_service)]
 
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(json.dumps(value), status, media_type="application/json")
+
+
+async def _as_stream(service: Served) -> AsyncIterator[None]:
+    with service.streams.passed():
+        yield
+
+
+async def _as_request(service: Served) -> AsyncIterator[None]:
+    with service.requests.passed():
+        yield
+
+
+AS_STREAM, AS_REQUEST = [Depends(_as_stream)], [Depends(_as_request)]
+"""As `dependencies`, they count a route against a limit until its answer has been sent."""
+
+
+async def errand(connection: HTTPConnection, work: Callable[..., T], *args: Any) -> T:
+    """Does work that may take long on a thread, for as long as its sender stays."""
+    service = await _service(connection)
+    return await service.errands.run(Outlet.of(connection.scope), work, *args)

@@ -9,14 +9,14 @@ from fastapi import APIRouter, Query, Request, Response
 from feedline_service import bodies, previews
 from feedline_service.feeds import Parcel, read_parcels
 from feedline_service.outlets import Outlet
-from feedline_service.routes.common import MESSAGES, Served
+from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand
 from feedline_service.service import Service
-from feedline_service.streaming import MessageResponse, Sender, on_thread, while_connected
+from feedline_service.streaming import MessageResponse, Sender, while_connected
 from feedline_wire import SpecError, TooLargeError
 
 MOST_INDICES = 100_000
 
-router = APIRouter()
+router = APIRouter(dependencies=AS_REQUEST)
 
 
 @router.get("/pipelines/{pipeline}/preview")
@@ -27,7 +27,7 @@ async def preview(
     count: Annotated[int, Query(ge=0, le=previews.MOST_ELEMENTS)] = 3,
 ) -> Response:
     """The first elements, as a JSON list."""
-    found = await on_thread(service.registry.find, pipeline)
+    found = await errand(request, service.registry.find, pipeline)
     text = await previews.preview(found.dataset, count, Outlet.of(request.scope))
     return Response(text, media_type="application/json")
 
@@ -37,11 +37,11 @@ async def preview(
 async def elements(pipeline: str, request: Request, service: Served, indices: str = "") -> Response:
     """The elements at `indices=1,5,7`, or at a body's `{"indices": [...]}`, as messages."""
     body = await bodies.read_body(request)
-    parcels = await on_thread(_begin_reading, service, pipeline, indices, body)
+    parcels = await errand(request, _begin_reading, service, pipeline, indices, body)
 
     async def send(sender: Sender) -> None:
         await while_connected(
-            sender.outlet, lambda: sender.send_parcels(lambda: on_thread(next, parcels, None))
+            sender.outlet, lambda: sender.send_parcels(lambda: errand(request, next, parcels, None))
         )
 
     return MessageResponse(send, service.settings.idle_timeout)

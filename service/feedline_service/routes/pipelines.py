@@ -4,17 +4,17 @@ from fastapi import APIRouter, Request, Response
 
 from feedline_service import bodies
 from feedline_service.openapi import SPEC_BODY
-from feedline_service.routes.common import Served, json_response
+from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
 from feedline_service.streaming import on_thread
 
 router = APIRouter()
 
 
-@router.post("/pipelines", status_code=201, openapi_extra=SPEC_BODY)
+@router.post("/pipelines", status_code=201, openapi_extra=SPEC_BODY, dependencies=AS_REQUEST)
 async def register(request: Request, service: Served) -> Response:
     """Registers a spec. The status is 200 if the pipeline was there already."""
-    body = await bodies.read_body(request, bodies.MOST_JSON_SPEC, bodies.MOST_MSGPACK_SPEC)
-    description, new = await on_thread(service.registry.register, body)
+    async with bodies.spec_body(request, service.settings, service.uploads) as body:
+        description, new = await errand(request, service.registry.register, body)
     return json_response(description, 201 if new else 200)
 
 

@@ -9,15 +9,15 @@ from starlette.websockets import WebSocketState
 from feedline_service import bodies
 from feedline_service.feeds import RunFeed
 from feedline_service.outlets import as_frames
-from feedline_service.routes.common import MESSAGES, Served
+from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand
 from feedline_service.service import Service
-from feedline_service.streaming import MessageResponse, Sender, on_thread
+from feedline_service.streaming import MessageResponse, Sender
 from feedline_wire import CheckpointError, FeedlineError
 from feedline_wire.encoding import encode_error
 
 _CHECKPOINT_WAIT_SECONDS = 30
 
-router = APIRouter()
+router = APIRouter(dependencies=AS_STREAM)
 
 Count = Annotated[int, Query(ge=0, lt=2**62)]
 
@@ -49,7 +49,8 @@ Place = Annotated[dict[str, int], Depends(_place)]
 @router.post("/pipelines/{pipeline}/stream", **MESSAGES)
 async def stream(pipeline: str, place: Place, request: Request, service: Served) -> Response:
     """One rank's elements as wire messages. POST resumes from the checkpoint in its body."""
-    feed = await on_thread(_open_feed, service, pipeline, place, await bodies.read_body(request))
+    body = await bodies.read_body(request)
+    feed = await errand(request, _open_feed, service, pipeline, place, body)
     return MessageResponse(
         lambda sender: _send(service, feed, sender), service.settings.idle_timeout
     )
@@ -60,12 +61,12 @@ async def socket(
     pipeline: str, place: Place, ws: WebSocket, service: Served, resume: bool = False
 ) -> None:
     # Without a checkpoint to wait for, a mistake can refuse the handshake with its status.
-    feed = None if resume else await on_thread(_open_feed, service, pipeline, place, None)
+    feed = None if resume else await errand(ws, _open_feed, service, pipeline, place, None)
     try:
         await ws.accept()
         try:
-            feed = feed or await on_thread(
-                _open_feed, service, pipeline, place, await _first_message(ws)
+            feed = feed or await errand(
+                ws, _open_feed, service, pipeline, place, await _first_message(ws)
             )
         except FeedlineError as error:
             await ws.send_bytes(encode_error(error))
@@ -87,7 +88,7 @@ def _open_feed(
 
 async def _send(service: Service, feed: RunFeed, sender: Sender) -> None:
     with service.monitor.watching(feed, sender):
-        await sender.send_run(feed)
+        await sender.send_run(feed, service.drain.check_stream)
 
 
 async def _first_message(ws: WebSocket) -> bytes:
