@@ -14,7 +14,7 @@ import msgpack
 import numpy as np
 
 from feedline_client.connection import Address, Connection
-from feedline_client.patience import patiently, retry_after
+from feedline_client.patience import retry_after
 from feedline_client.proving import demand_proof
 from feedline_client.responses import Response, read_response
 from feedline_client.steps import Steps, off_loop
@@ -36,11 +36,9 @@ class Api:
         token: str | None,
         timeout: float,
         ca_file: str | os.PathLike[str] | None = None,
-        deadline: float = 0.0,
     ) -> None:
-        """A request other than a stream waits up to `deadline` seconds for a busy server."""
         self.address = Address.parse(url, trusted_file(ca_file))
-        self.timeout, self.deadline = seconds("timeout", timeout), seconds("deadline", deadline)
+        self.timeout = seconds("timeout", timeout)
         self.reached = False
         """Whether the server has ever answered."""
         self.closed = False
@@ -68,7 +66,7 @@ class Api:
             ) from None
         elements: list[Any] = []
         with self.translating():
-            response = yield from self._patient_request(
+            response = yield from self.request(
                 "POST", path_of(pipeline, "/elements"), body
             )
             with closing(response.connection):
@@ -81,7 +79,7 @@ class Api:
     def call(self, method: str, path: str, body: bytes = b"") -> Steps[Any]:
         """A request's answer, parsed from JSON."""
         with self.translating():
-            response = yield from self._patient_request(method, path, body)
+            response = yield from self.request(method, path, body)
             with closing(response.connection):
                 answer = yield from response.read()
         try:
@@ -90,9 +88,6 @@ class Api:
             raise FeedlineError(
                 f"{self.address} is not a Feedline server: {answer!r:.80}"
             ) from None
-
-    def _patient_request(self, method: str, path: str, body: bytes) -> Steps[Response]:
-        return patiently(lambda: self.request(method, path, body), min(self.deadline, self.timeout))
 
     def request(
         self,

@@ -3,16 +3,19 @@
 import builtins
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar
 
-from feedline_client.api import Api, path_of
-from feedline_client.reading import Subscription
-from feedline_client.steps import run, run_async
+from feedline_client.api import Api, path_of, seconds
+from feedline_client.patience import patiently
+from feedline_client.replicas import Replicas, split_urls
+from feedline_client.steps import Steps, run, run_async
 from feedline_client.streams import AsyncStream, Stream
+from feedline_client.subscription import MOST_INFLATED, Subscription
 from feedline_client.tokens import DEFAULT_PORT
 
 S = TypeVar("S", Stream, AsyncStream)
+T = TypeVar("T")
 Answer = dict[str, Any]
 
 
@@ -21,7 +24,7 @@ class _BaseClient(Generic[S]):
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Iterable[str] | None = None,
         token: str | None = None,
         *,
         deadline: float = 60.0,
@@ -32,7 +35,8 @@ class _BaseClient(Generic[S]):
         Parameters
         ----------
         url
-            The server. By default `FEEDLINE_URL`, or else http://127.0.0.1:8470.
+            The server, or a list of replicas that share a catalog. By default `FEEDLINE_URL`, with
+            commas between replicas, or else http://127.0.0.1:8470.
         token
             By default `FEEDLINE_TOKEN`, or else, for a loopback address, your own server's.
         deadline
@@ -45,17 +49,17 @@ class _BaseClient(Generic[S]):
             the system's.
         """
         url = url or os.environ.get("FEEDLINE_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"
-        self._api = Api(url, token, timeout, ca_file, deadline)
-        self._deadline = deadline
+        self._replicas = Replicas([Api(each, token, timeout, ca_file) for each in split_urls(url)])
+        self._deadline = seconds("deadline", deadline)
         self._streams: weakref.WeakSet[S] = weakref.WeakSet()
 
     @property
     def url(self) -> str:
-        return str(self._api.address)
+        return str(self._replicas)
 
     @property
     def token(self) -> str | None:
-        return self._api.token
+        return self._replicas.apis[0].token
 
     def stream(
         self,
@@ -71,13 +75,17 @@ class _BaseClient(Generic[S]):
         uneven: bool = False,
         split_at_source: bool = False,
         remix: bool = False,
+        progress: bool = False,
+        compression: Literal["zstd"] | None = None,
+        max_inflated: int = MOST_INFLATED,
     ) -> S:
         """The elements of a pipeline, by name or id, that fall to one rank of `world_size`.
 
         `resume` takes any rank's `state_dict()`, and its epoch wins over `epoch`. The stream
         reconnects by itself, without losing or repeating an element, and raises `TransportError`
-        once the server has been gone for `deadline` seconds. The last four arguments are those
-        of `Dataset.iterate`.
+        once the server has been gone for `deadline` seconds. The four ways of dealing are those
+        of `Dataset.iterate`. `compression` is for slow links; a compressed element that would take
+        over `max_inflated` bytes is refused. `progress` shows a progress bar.
         """
         deadline = self._deadline if deadline is None else deadline
         how = {
@@ -86,16 +94,30 @@ class _BaseClient(Generic[S]):
             "split_at_source": split_at_source,
             "remix": remix,
         }
-        subscription = Subscription(self._api, pipeline, rank, world_size, transport, deadline, how)
+        subscription = Subscription(
+            self._replicas,
+            pipeline,
+            rank,
+            world_size,
+            transport,
+            deadline,
+            how,
+            progress=progress,
+            compression=compression,
+            max_inflated=max_inflated,
+        )
         stream = self._stream_type(subscription, epoch, resume)
         self._streams.add(stream)
         return stream
 
     def close(self) -> None:
         """Closes the client's streams. Their `state_dict()` still works."""
-        self._api.closed = True
+        self._replicas.close()
         for stream in tuple(self._streams):
             stream.close()
+
+    def _ask(self, request: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
+        return patiently(lambda: self._replicas.ask(request, *arguments), self._deadline)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
@@ -108,30 +130,39 @@ class Client(_BaseClient[Stream]):
 
     def register(self, pipeline: Any, name: str | None = None) -> Answer:
         """Registers a `Dataset` or a spec dict, and returns what `describe` would."""
-        return run(self._api.register(pipeline, name))
+        return run(self._ask(Api.register, pipeline, name))
 
     def list(self) -> builtins.list[Answer]:
         """The descriptions of all pipelines."""
-        return builtins.list(run(self._api.call("GET", "/pipelines")))
+        return builtins.list(run(self._ask(Api.call, "GET", "/pipelines")))
 
     def describe(self, pipeline: str) -> Answer:
         """A pipeline's `id`, `name`, `element_spec`, `cardinality`, `plan` and `rewrites`."""
-        return dict(run(self._api.call("GET", path_of(pipeline))))
+        return dict(run(self._ask(Api.call, "GET", path_of(pipeline))))
 
     def delete(self, pipeline: str) -> None:
-        run(self._api.call("DELETE", path_of(pipeline)))
+        run(self._ask(Api.call, "DELETE", path_of(pipeline)))
 
     def preview(self, pipeline: str, count: int = 3) -> builtins.list[Any]:
         """The first elements, as JSON values."""
-        return builtins.list(run(self._api.call("GET", path_of(pipeline, "/preview", count=count))))
+        return builtins.list(
+            run(self._ask(Api.call, "GET", path_of(pipeline, "/preview", count=count)))
+        )
 
     def stats(self, pipeline: str) -> Answer:
-        """The counters of a pipeline's current and latest runs."""
-        return dict(run(self._api.call("GET", path_of(pipeline, "/stats"))))
+        """A pipeline's `stages` and `readers`, and the `verdict` on what limits its rate."""
+        return dict(run(self._ask(Api.call, "GET", path_of(pipeline, "/stats"))))
+
+    def analyze(self, *pipelines: str, **question: Any) -> Answer:
+        """The graph analyzer's report on these pipelines, or on all.
+
+        It takes `size`, `by`, `names`, `limit` and `occurrences`, as `feedline analyze` does.
+        """
+        return dict(run(self._ask(Api.analyze, pipelines, question)))
 
     def read(self, pipeline: str, indices: int | Iterable[int]) -> Any:
         """The element of an indexed pipeline at one index, or a list of those at several."""
-        return run(self._api.read(pipeline, indices))
+        return run(self._ask(Api.read, pipeline, _reusable(indices)))
 
     def __enter__(self) -> Self:
         return self
@@ -146,7 +177,7 @@ class AsyncClient(_BaseClient[AsyncStream]):
     _stream_type = AsyncStream
 
     async def register(self, pipeline: Any, name: str | None = None) -> Answer:
-        return await run_async(self._api.register(pipeline, name))
+        return await run_async(self._ask(Api.register, pipeline, name))
 
     async def list(self) -> builtins.list[Answer]:
         return builtins.list(await self._get("/pipelines"))
@@ -155,7 +186,7 @@ class AsyncClient(_BaseClient[AsyncStream]):
         return dict(await self._get(path_of(pipeline)))
 
     async def delete(self, pipeline: str) -> None:
-        await run_async(self._api.call("DELETE", path_of(pipeline)))
+        await run_async(self._ask(Api.call, "DELETE", path_of(pipeline)))
 
     async def preview(self, pipeline: str, count: int = 3) -> builtins.list[Any]:
         return builtins.list(await self._get(path_of(pipeline, "/preview", count=count)))
@@ -163,8 +194,11 @@ class AsyncClient(_BaseClient[AsyncStream]):
     async def stats(self, pipeline: str) -> Answer:
         return dict(await self._get(path_of(pipeline, "/stats")))
 
+    async def analyze(self, *pipelines: str, **question: Any) -> Answer:
+        return dict(await run_async(self._ask(Api.analyze, pipelines, question)))
+
     async def read(self, pipeline: str, indices: int | Iterable[int]) -> Any:
-        return await run_async(self._api.read(pipeline, indices))
+        return await run_async(self._ask(Api.read, pipeline, _reusable(indices)))
 
     async def aclose(self) -> None:
         self.close()
@@ -176,4 +210,9 @@ class AsyncClient(_BaseClient[AsyncStream]):
         self.close()
 
     async def _get(self, path: str) -> Any:
-        return await run_async(self._api.call("GET", path))
+        return await run_async(self._ask(Api.call, "GET", path))
+
+
+def _reusable(indices: Any) -> Any:
+    """A request may be sent again, and an iterator would then be empty."""
+    return list(indices) if isinstance(indices, Iterator) else indices

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from feedline_client.loaders import Destination
 from feedline_client.sources import Reader, State
+from feedline_client.streams import Stream
 from feedline_wire import FeedlineError
+from feedline_wire.stopwatch import Stopwatch
 
 _JOIN_SECONDS = 2.0
 
@@ -33,6 +35,9 @@ class Dealer:
         self._failure: BaseException | None = None
         self._state, self._counted = reader.state_dict(), 0
         self._taken_early: dict[int, State] = {}
+        self._waiting = (
+            reader._pass.meter.read_ahead() if isinstance(reader, Stream) else Stopwatch()
+        )
         self._thread = threading.Thread(target=self._deal, name="feedline-devices", daemon=True)
         self._thread.start()
 
@@ -69,7 +74,8 @@ class Dealer:
         """The next batch of each of these devices that has one to come."""
         queues = [self._queues[turn] for turn in turns]
         with self._changed:
-            self._changed.wait_for(lambda: all(queues) or self._ended or self._closed)
+            with self._waiting:
+                self._changed.wait_for(lambda: all(queues) or self._ended or self._closed)
             if self._closed:
                 raise FeedlineError("this loop is closed")
             if self._failure is not None and not all(queues):

@@ -13,7 +13,7 @@ from typing import Any, cast
 from feedline_client.dealing import Dealer, Prefetcher
 from feedline_client.epochs import Epochs, Pass
 from feedline_client.loaders import Converted, Destination, Loader, Loop
-from feedline_client.reading import integer
+from feedline_client.subscription import integer
 from feedline_wire import SpecError
 
 __all__ = ["MultiDeviceIterator", "copy_to_device", "prefetch_to_device"]

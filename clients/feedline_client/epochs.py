@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from feedline_client.reading import integer
 from feedline_client.sources import Local, Ranks, Reader, Remote, Start, State
 from feedline_client.streams import Stream
+from feedline_client.subscription import integer
 from feedline_wire import CheckpointError, FeedlineError, SpecError
 
 _FINISHED = "finished"

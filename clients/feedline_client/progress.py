@@ -2,8 +2,8 @@
 
 import threading
 
-from feedline_client.reading import Subscription
 from feedline_client.reporting import Report
+from feedline_client.subscription import Subscription
 
 _REDRAW_SECONDS = 0.2
 

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline_client.api import path_of
-from feedline_client.reading import Subscription
 from feedline_client.steps import run
+from feedline_client.subscription import Subscription
 from feedline_wire import FeedlineError, NotFoundError
 
 Report = Callable[[], dict[str, Any]]

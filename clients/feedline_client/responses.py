@@ -9,10 +9,12 @@ from itertools import cycle
 
 from feedline_client.connection import Connection
 from feedline_client.steps import Steps
+from feedline_wire.compression import Inflater
 
 _TEXT, _BINARY, _CLOSE, _PING, _PONG = 1, 2, 8, 9, 10
 _FINAL = _MASKED = 0x80
 _UNTIL_CLOSED = 1 << 62
+_COMPRESSED_READ = 1 << 17
 
 
 class Response:
@@ -79,6 +81,22 @@ class WebSocket(Response):
             payload = yield from self.connection.read_exactly(size)
             if opcode == _PING:
                 yield from self._send(_PONG, payload)
+
+
+class Inflated(Response):
+    """The plain bytes of a compressed response."""
+
+    def __init__(self, compressed: Response) -> None:
+        super().__init__(compressed.connection, compressed.status)
+        self._compressed, self._inflater = compressed, Inflater()
+        self._received = memoryview(bytearray(_COMPRESSED_READ))
+
+    def read_into(self, space: memoryview) -> Steps[int]:
+        while not (count := self._inflater.inflate_into(space)):
+            if not (received := (yield from self._compressed.read_into(self._received))):
+                return 0
+            self._inflater.feed(self._received[:received])
+        return count
 
 
 def read_response(connection: Connection) -> Steps[Response]:

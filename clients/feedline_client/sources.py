@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from feedline_client.api import path_of
-from feedline_client.reading import Subscription
+from feedline_client.api import Api, path_of
 from feedline_client.steps import run
 from feedline_client.streams import Stream
+from feedline_client.subscription import Subscription
 
 State: TypeAlias = dict[str, Any]
 Shape: TypeAlias = list[int | None] | tuple[int | None, ...] | None
@@ -66,7 +66,8 @@ class Remote:
             return stream.steps()
 
     def shapes(self) -> list[Shape]:
-        described = run(self.subscription.api.call("GET", path_of(self.subscription.pipeline)))
+        path = path_of(self.subscription.pipeline)
+        described = run(self.subscription.replicas.ask(Api.call, "GET", path))
         return list(_shapes(described["element_spec"]))
 
 

@@ -5,8 +5,9 @@ from inspect import GEN_CLOSED, GEN_RUNNING, getgeneratorstate
 from typing import Any, Generic, Self, TypeVar
 
 from feedline_client.metering import Meter
-from feedline_client.reading import Reading, Subscription
+from feedline_client.reading import Reading
 from feedline_client.steps import Steps, run, run_async
+from feedline_client.subscription import Subscription
 from feedline_wire import FeedlineError
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from feedline_wire import framing
 from feedline_wire.dtypes import is_numeric, numpy_dtype
-from feedline_wire.errors import FeedlineError, TransportError, error_named
+from feedline_wire.errors import FeedlineError, TooLargeError, TransportError, error_named
 from feedline_wire.leaves import Ragged, Sparse
 from feedline_wire.memory import BufferPool
 
@@ -33,7 +33,9 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 class Decoder:
     """Write into `space()`, report it to `advance()`, then call `event()` until it gives None."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_inflated: int | None = None) -> None:
+        """`most_inflated` bounds the messages of a compressed stream."""
+        self._most = 2 * framing.MOST_BYTES if most_inflated is None else most_inflated
         self.ended = False
         """Whether the `end` message has come."""
         self._buffer = _allocate(_BUFFER_BYTES)
@@ -80,6 +82,8 @@ class Decoder:
         except _MALFORMED as error:
             if elements:  # the next call meets the fault again
                 return elements
+            if isinstance(error, TooLargeError):
+                raise
             raise FeedlineError(f"the stream holds a malformed message: {error}") from None
         if header is None:
             return elements or None
@@ -133,14 +137,24 @@ class Decoder:
             return None
         tag, header_size = framing.HEADER_LEAD.unpack_from(self._buffer, self._start)
         if tag == framing.HEADER_TAG:
+            if header_size > self._most:
+                raise self._too_large(header_size)
             self._needed = header_size + _LEADS
             if held < self._needed:
                 return None
             lead = self._start + self._needed - framing.BODY_LEAD.size
             tag, body_size = framing.BODY_LEAD.unpack_from(self._buffer, lead)
             if tag == framing.BODY_TAG:
+                if header_size + body_size > self._most:
+                    raise self._too_large(header_size + body_size)
                 return header_size, body_size
         raise ValueError("it is not an array of two bin 32 values")
+
+    def _too_large(self, size: int) -> TooLargeError:
+        return TooLargeError(
+            f"a compressed message would inflate to {size:,} bytes, over the limit of "
+            f"{self._most:,}; use smaller batches, or raise the stream's `max_inflated`"
+        )
 
     def _receive_apart(self, header: dict[str, Any], body_start: int, body_size: int) -> None:
         loan, held = self._pool.lend(body_size), self._stop - body_start

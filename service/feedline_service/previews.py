@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -20,12 +21,14 @@ _MOST_VALUES = 1 << 16
 _SHOWN_OF_LARGE = 16
 
 
-async def preview(dataset: fl.Dataset, count: int, outlet: Outlet) -> str:
-    """A JSON list of the first elements."""
+async def preview(
+    dataset: fl.Dataset, count: int, outlet: Outlet, show: Callable[[Any], Any] | None = None
+) -> str:
+    """A JSON list of the first elements, or of what `show` makes of each."""
 
     def package(delivery: Delivery) -> list[str]:
         elements = islice(delivery.block.elements(), max(0, count - delivery.index))
-        return [json.dumps(as_json(element)) for element in elements]
+        return [json.dumps((show or as_json)(element)) for element in elements]
 
     shown: list[str] = []
     failures: list[FeedlineError] = []

@@ -102,7 +102,7 @@ class SignIn:
 
 async def _typed_token(request: Request) -> str:
     try:
-        body = await bodies.read_body(request, _MOST_FORM_BYTES, _MOST_FORM_BYTES)
+        body = await bodies.read_body(request, _MOST_FORM_BYTES)
     except FeedlineError:
         return ""
     return parse_qs(body.decode(errors="replace")).get("token", [""])[0]

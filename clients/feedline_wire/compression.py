@@ -1,0 +1,50 @@
+"""A compressed stream: the plain stream's bytes in zstd frames, each of which stands alone."""
+
+import sys
+from collections.abc import Iterable
+
+from feedline_wire.errors import FeedlineError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_WINDOW_LOG = 20
+FRAME_BYTES = 1 << _WINDOW_LOG
+"""The most plain bytes in one frame."""
+_LEVEL = 1
+_LIMITS = {int(zstd.DecompressionParameter.window_log_max): _WINDOW_LOG}
+
+
+def compress(pieces: Iterable[bytes | memoryview]) -> bytes:
+    """One frame. Other threads run meanwhile."""
+    return zstd.compress(b"".join(pieces), _LEVEL)
+
+
+class Inflater:
+    """Inflates only as much as it is asked for, so a small input cannot fill the memory."""
+
+    def __init__(self) -> None:
+        self._frame = zstd.ZstdDecompressor(options=_LIMITS)
+        self._input: bytes | memoryview = b""
+
+    def feed(self, data: memoryview) -> None:
+        """Takes the next bytes, once `inflate_into` has given 0."""
+        self._input = data
+
+    def inflate_into(self, space: memoryview) -> int:
+        """Writes the next plain bytes and counts them. 0 means that it must be fed."""
+        while self._input or not self._frame.needs_input:
+            data, self._input = self._input, b""
+            try:
+                plain = self._frame.decompress(data, min(len(space), FRAME_BYTES))
+            except zstd.ZstdError as error:
+                raise FeedlineError(f"the stream holds a malformed zstd frame: {error}") from None
+            if self._frame.eof:
+                self._input = self._frame.unused_data
+                self._frame = zstd.ZstdDecompressor(options=_LIMITS)
+            if plain:
+                space[: len(plain)] = plain
+                return len(plain)
+        return 0
