@@ -55,6 +55,10 @@ class Api:
         body = yield from off_loop(lambda: _packed_spec(pipeline, name))
         return dict((yield from self.call("POST", "/pipelines", body)))
 
+    def analyze(self, pipelines: Iterable[str], question: Mapping[str, Any]) -> Steps[Any]:
+        query = urlencode({"pipeline": list(pipelines), **question}, doseq=True, errors="replace")
+        return (yield from self.call("GET", f"/analyze?{query}"))
+
     def read(self, pipeline: str, indices: int | Iterable[int]) -> Steps[Any]:
         try:
             single = not isinstance(indices, Iterable) or getattr(indices, "ndim", 1) == 0
@@ -66,9 +70,7 @@ class Api:
             ) from None
         elements: list[Any] = []
         with self.translating():
-            response = yield from self.request(
-                "POST", path_of(pipeline, "/elements"), body
-            )
+            response = yield from self.request("POST", path_of(pipeline, "/elements"), body)
             with closing(response.connection):
                 decoder = Decoder()
                 while not decoder.ended:

@@ -9,7 +9,7 @@ import typer
 
 from feedline_client import Client
 from feedline_client.tokens import DEFAULT_PORT, find_token, given_token
-from feedline_service.commands import snapshots
+from feedline_service.commands import analyzing, snapshots
 from feedline_service.commands.options import Data, Functions, State, Target, Url
 from feedline_service.commands.terminal import printable, say
 from feedline_wire import FeedlineError
@@ -81,6 +81,29 @@ def explain(
         say(_local_dataset(target, _settings(data=data, functions=functions)).explain())
     else:
         say(Client(url).describe(target)["explain"])
+
+
+@app.command()
+def analyze(
+    targets: analyzing.Targets = None,
+    size: analyzing.Size = 3,
+    by: analyzing.By = "count",
+    names: analyzing.Names = False,
+    limit: analyzing.Limit = 20,
+    occurrences: analyzing.Occurrences = 10,
+    as_json: analyzing.AsJson = False,
+    url: Url = _DEFAULT_URL,
+    data: Data = None,
+    functions: Functions = None,
+) -> None:
+    """List the patterns of steps and calls that recur in pipelines, and their shared prefixes."""
+    asked = {"size": size, "by": by, "names": names, "limit": limit, "occurrences": occurrences}
+    if targets and any(map(_is_spec_file, targets)):
+        settings = _settings(data=data, functions=functions)
+        report = analyzing.of_files(targets, lambda path: _local_dataset(path, settings), asked)
+    else:
+        report = Client(url).analyze(*targets or (), **asked)
+    say(json.dumps(report, indent=2) if as_json else analyzing.report_text(report))
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """The parts of one server that its endpoints share."""
 
+import anyio
+
 from feedline_service.auth import Tokens
 from feedline_service.draining import Drain
 from feedline_service.errands import Errands
@@ -18,3 +20,5 @@ class Service:
         self.uploads = Gate(settings, "max_upload_size", "bytes of specs on their way")
         self.errands = Errands(settings)
         self.drain = Drain(settings.drain_timeout, self.streams)
+        self.analyzing = anyio.Lock()
+        """A large analysis takes some hundred MB, so they take turns."""

@@ -8,17 +8,19 @@ from feedline.analyzer.report import Question, analyze
 from feedline_service import bodies
 from feedline_service.analysis import analyze_registered, subject_of
 from feedline_service.openapi import SPEC_BODY
-from feedline_service.routes.common import Served, json_response
-from feedline_service.streaming import on_thread
+from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
 
-router = APIRouter()
+router = APIRouter(dependencies=AS_REQUEST)
 
 Asked = Annotated[Question, Depends()]
 
 
 @router.get("/analyze")
 async def analyze_pipelines(
-    question: Asked, service: Served, pipeline: Annotated[list[str] | None, Query()] = None
+    question: Asked,
+    request: Request,
+    service: Served,
+    pipeline: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
     """The subgraphs of `size` nodes and the shared prefixes, in the given pipelines or all."""
 
@@ -26,17 +28,16 @@ async def analyze_pipelines(
         return json_response(analyze_registered(service.registry, pipeline or [], question))
 
     async with service.analyzing:
-        return await on_thread(answer)
+        return await errand(request, answer)
 
 
 @router.post("/analyze", openapi_extra=SPEC_BODY)
 async def analyze_spec(question: Asked, request: Request, service: Served) -> Response:
     """The same for one spec, which is checked but not registered."""
-    body = await bodies.read_body(request, bodies.MOST_JSON_SPEC, bodies.MOST_MSGPACK_SPEC)
 
-    def answer() -> Response:
-        dataset = service.registry.build(bodies.parse_body(body, "the spec"), {})
+    def answer(body: bytearray) -> Response:
+        dataset = service.registry.build(bodies.parse_spec(body, service.settings), {})
         return json_response(analyze([subject_of("spec", dataset)], question))
 
-    async with service.analyzing:
-        return await on_thread(answer)
+    async with bodies.spec_body(request, service.settings, service.uploads) as body:
+        return await errand(request, answer, body)
