@@ -35,9 +35,9 @@ class _Followed:
     report: Report
     due: float
 
-    def send_if_due(self) -> bool:
+    def send_if_due(self, is_last: bool) -> bool:
         """Tells whether there will be more to report."""
-        report = self.report()
+        report = self.report() | ({"ended": True} if is_last else {})
         if report["ended"] or time.monotonic() >= self.due:
             interval = max(_USUAL_SECONDS, self.subscription.world_size / _REPORTS_A_SECOND)
             self._send(report | {"interval": interval})
@@ -59,6 +59,7 @@ class _Reporter:
     def __init__(self) -> None:
         self.news: queue.SimpleQueue[_Followed | None] = queue.SimpleQueue()  # finalizers may put
         self.thread: threading.Thread | None = None
+        self.is_exiting = False
         self._lock = threading.Lock()
 
     def follow(self, followed: _Followed) -> None:
@@ -77,7 +78,7 @@ class _Reporter:
             with suppress(queue.Empty):
                 if new := self.news.get(timeout=max(due - time.monotonic(), 0)):
                     passes.append(new)
-            passes = [each for each in passes if each.send_if_due()]
+            passes = [each for each in passes if each.send_if_due(self.is_exiting)]
             with self._lock:
                 if not passes and self.news.empty():
                     self.thread = None
@@ -105,4 +106,6 @@ def hurry() -> None:
 @atexit.register
 def _let_last_reports_out() -> None:
     if thread := _reporter().thread:
+        _reporter().is_exiting = True
+        hurry()
         thread.join(_EXIT_SECONDS)

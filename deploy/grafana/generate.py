@@ -3,6 +3,7 @@
 Every query sums over replicas, except where it shows them one by one.
 """
 
+from itertools import count
 from pathlib import Path
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
@@ -55,10 +56,11 @@ def board(name: str, title: str, rows: dict[str, list]) -> dashboard.Dashboard:
     built.with_variable(
         dashboard.DatasourceVariable("datasource").label("Source").type("prometheus")
     )
+    ids = count(1)
     for heading, panels in rows.items():
-        built.with_row(dashboard.Row(heading))
+        built.with_row(dashboard.Row(heading).id(next(ids)))
         for panel in panels:
-            built.with_panel(panel)
+            built.with_panel(panel.id(next(ids)))
     return built
 
 

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from starlette.requests import HTTPConnection
@@ -15,7 +15,7 @@ from feedline.api.plan import Plan
 from feedline_service.feeds import RunFeed
 from feedline_service.monitoring import logs
 from feedline_service.monitoring.readers import Reader, Report
-from feedline_service.monitoring.watches import Watch
+from feedline_service.monitoring.watches import Readings, Watch
 from feedline_service.streaming import Sender
 from feedline_wire import NotFoundError
 
@@ -36,8 +36,9 @@ class Monitor:
         """Counts and logs what one connection is sent."""
         request, watch = HTTPConnection(sender.scope), self._watch(feed.id, feed.plan)
         id = _parameter(request, "stream", _STREAM_ID) or secrets.token_hex(8)
-        reader = watch.readers.get(id) or Reader(id, feed, request.client and request.client.host)
         reconnects = int(_parameter(request, "reconnects", _RECONNECTS) or 0)
+        address = request.client.host if request.client else None
+        reader = watch.readers.get(id) or Reader(id, feed, address, bool(reconnects))
         reader.connect(feed, request.scope["type"], reconnects)
         watch.events["reconnects" if reconnects else "streams"] += 1
         with logs.about(pipeline=feed.id, stream=id), watch.serving(reader, feed.plan):
@@ -62,6 +63,9 @@ class Monitor:
             raise NotFoundError(f"this server has no stream {stream!r:.80} of {id!r:.80}")
         watch.readers[stream].hear(report)
         self._keep_sampling(watch)
+
+    def readings(self, ids: Iterable[str]) -> dict[str, Readings]:
+        return {id: self.watches[id].readings() for id in ids if id in self.watches}
 
     def forget(self, id: str) -> None:
         if self.watches.pop(id, None):

@@ -29,6 +29,11 @@ class Report(BaseModel):
     interval: float = Field(1, gt=0, le=3600, description="Seconds until the next report.")
     ended: bool = False
 
+    def follows(self, last: Self) -> bool:
+        """Reports can overtake each other, and a counter must never fall."""
+        has_grown = self.seconds >= last.seconds and self.waiting_seconds >= last.waiting_seconds
+        return has_grown and not last.ended
+
 
 class Totals(NamedTuple):
     """A reader's counters, or the difference of two readings of them."""
@@ -83,8 +88,8 @@ def share(part: float, whole: float) -> float:
 class Reader:
     """Lasts over reconnects, and until the trainer has worked off what was sent."""
 
-    def __init__(self, id: str, feed: RunFeed, address: str | None) -> None:
-        self.id, self.address = id, address
+    def __init__(self, id: str, feed: RunFeed, address: str | None, began_elsewhere: bool) -> None:
+        self.id, self.address, self._began_elsewhere = id, address, began_elsewhere
         self.rank, self.world_size = feed.place["rank"], feed.place["world_size"]
         self.epoch = feed.place["epoch"]
         self.transport, self.reconnects = "", 0
@@ -111,10 +116,9 @@ class Reader:
 
     def hear(self, report: Report) -> None:
         last = self._report
-        if last is None and report.seconds > time.monotonic() - self.began + 1:
-            # It came from another server, which has counted its time so far.
+        if last is None and self._began_elsewhere:  # that server has counted its time so far
             self._before, self._start = report, report.position
-        if last is None or (report.seconds >= last.seconds and not last.ended):
+        if last is None or report.follows(last):
             self._report, self._heard = report, time.monotonic()
 
     @property

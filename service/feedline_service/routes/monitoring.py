@@ -1,24 +1,77 @@
 """Statistics, metrics and the status page."""
 
+import socket
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import ValidationError
 
-from feedline_service import bodies
+from feedline.runtime.budget import BUDGET
+from feedline_service import bodies, previews
+from feedline_service.monitoring import metrics, page, statistics
 from feedline_service.monitoring.readers import Report
+from feedline_service.monitoring.samples import as_sample
+from feedline_service.monitoring.watches import Readings
+from feedline_service.outlets import Outlet
 from feedline_service.routes.common import Served, json_response
+from feedline_service.service import Service
 from feedline_service.streaming import on_thread
 from feedline_wire import SpecError
 
 router = APIRouter()
 
 
+@router.get("/", response_class=HTMLResponse)
+async def status_page() -> Response:
+    """The status page. A browser signs in with the link that `feedline serve` prints."""
+    return page.status_page()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def prometheus_metrics(service: Served) -> Response:
+    """This replica's metrics, in Prometheus's text format."""
+    text = await on_thread(metrics.exposition, *await _all_readings(service))
+    return Response(text, media_type=metrics.MEDIA_TYPE)
+
+
+@router.get("/stats")
+async def overview(request: Request, service: Served) -> Response:
+    """This replica's memory, and the rate and the verdict of each pipeline."""
+    descriptions, readings = await _all_readings(service)
+
+    def answer() -> Response:
+        memory = {use: getattr(BUDGET, use) for use in ("limit", "held", "queued", "cached")}
+        pipelines = [
+            statistics.summary(each, readings.get(each["id"], Readings())) for each in descriptions
+        ]
+        server = {"replica": _replica(request), "release": metrics.release(), "memory": memory}
+        return json_response(server | {"pipelines": pipelines})
+
+    return await on_thread(answer)
+
+
 @router.get("/pipelines/{pipeline}/stats")
-async def stats(pipeline: str, service: Served) -> Response:
-    """The current and the latest readers."""
-    id = await on_thread(service.registry.catalog.resolve, pipeline)
-    watch = service.monitor.watches.get(id)
-    readers = watch.shown_readers() if watch else []
-    return json_response({"id": id, "readers": [reader.describe() for reader in readers]})
+async def stats(pipeline: str, request: Request, service: Served) -> Response:
+    """What limits a pipeline on this replica, in words, and the figures of stages and readers."""
+    (description,) = await on_thread(service.registry.catalog.describe, pipeline)
+    id = description["id"]
+    readings = service.monitor.readings([id]).get(id, Readings())
+
+    def answer() -> Response:
+        plan = readings.plan or service.registry.find(id).dataset.plan
+        figures = statistics.summary(description, readings) | statistics.details(plan, readings)
+        return json_response({"replica": _replica(request)} | figures)
+
+    return await on_thread(answer)
+
+
+@router.get("/pipelines/{pipeline}/sample")
+async def sample(pipeline: str, request: Request, service: Served) -> Response:
+    """A list of the first element, if any, as the status page shows it: with pictures as PNGs."""
+    found = await on_thread(service.registry.find, pipeline)
+    text = await previews.preview(found.dataset, 1, Outlet.of(request.scope), as_sample)
+    return Response(text, media_type="application/json")
 
 
 @router.post("/pipelines/{id}/readers/{stream}/report", status_code=204)
@@ -28,5 +81,19 @@ async def report(id: str, stream: str, request: Request, service: Served) -> Non
         report = Report.model_validate_json(await bodies.read_body(request))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise SpecError(f"the report's {fault['loc'] or 'body'}: {fault['msg']}") from None
+        what = f"`{fault['loc'][0]}` of the report" if fault["loc"] else "the report"
+        raise SpecError(f"{what}: {fault['msg']}") from None
     service.monitor.hear(id, stream, report)
+
+
+async def _all_readings(service: Service) -> tuple[list[dict[str, Any]], dict[str, Readings]]:
+    watched = set(service.monitor.watches)
+    descriptions = await on_thread(service.registry.catalog.describe)
+    ids = [description["id"] for description in descriptions]
+    for id in watched.difference(ids):  # deleted through another replica
+        service.monitor.forget(id)
+    return descriptions, service.monitor.readings(ids)
+
+
+def _replica(request: Request) -> str:
+    return f"{socket.gethostname()}:{request.scope['server'][1]}"
