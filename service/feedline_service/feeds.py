@@ -1,5 +1,6 @@
 """What a stream sends: a run's elements or chosen ones, encoded off the event loop."""
 
+import socket
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -61,7 +62,8 @@ class RunFeed:
             steps = plan.steps_for(
                 **{k: v for k, v in place.items() if k not in ("epoch", "start")}
             )
-        self._about = {"stride": self.run.reader.stride, "steps": steps}
+        self._about: dict[str, Any] = {"stride": self.run.reader.stride, "steps": steps}
+        self._about |= {"server": socket.gethostname(), "differences": pipeline.differences}
         self._cuts: Cuts = ()
         self.place["epoch"] = state["epoch"]
         self._opening: Parcel | None = Parcel([self._checkpoint(state)], 0)

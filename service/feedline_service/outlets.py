@@ -61,14 +61,14 @@ def as_chunk(pieces: list[Piece]) -> list[Piece]:
 
 def as_frames(pieces: list[Piece]) -> list[Piece]:
     framed: list[Piece] = []
-    for frame in _cut(pieces, _FRAME_BYTES):
+    for frame in cut_into(pieces, _FRAME_BYTES):
         size = sum(map(len, frame))
         code, width = (size, 0) if size < 126 else (126, 2) if size < 1 << 16 else (127, 8)
         framed += [_BINARY_FRAME + bytes([code]) + (size.to_bytes(width) if width else b""), *frame]
     return framed
 
 
-def _cut(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
+def cut_into(pieces: Iterable[Piece], size: int) -> Iterator[list[Piece]]:
     group: list[Piece] = []
     room = size
     for piece in pieces:

@@ -91,7 +91,8 @@ def listening(settings: Settings) -> Iterator[Server]:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         try:
-            registry = Registry(settings, stack.enter_context(closing(Catalog(settings.state))))
+            catalog = Catalog(settings.state, _catalog_url(settings))
+            registry = Registry(settings, stack.enter_context(closing(catalog)))
             server = Server(settings, listener, registry)
         except OSError as error:
             raise RunError(
@@ -122,6 +123,15 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
             f"--tls-cert and --tls-key must be a PEM certificate and its key: {error}"
         ) from None
     return context
+
+
+def _catalog_url(settings: Settings) -> str | None:
+    if settings.catalog and not settings.token:
+        raise SpecError(
+            "replicas of one --catalog must share a token, or a stream could not move between "
+            "them; set the same FEEDLINE_TOKEN for each"
+        )
+    return settings.catalog.get_secret_value() if settings.catalog else None
 
 
 def _listen(host: str, port: int) -> socket.socket:

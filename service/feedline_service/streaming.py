@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from feedline.runtime.run import Run
+from feedline_service.compressing import Compression, write_compressed
 from feedline_service.feeds import Parcel, RunFeed
 from feedline_service.outlets import Framing, Outlet, as_chunk
 from feedline_service.refusals import failing_as
@@ -51,14 +52,22 @@ async def while_connected(
 
 
 class Sender:
-    def __init__(self, scope: Scope, framing: Framing, idle_timeout: float) -> None:
+    def __init__(
+        self, scope: Scope, framing: Framing, idle_timeout: float, compression: Compression = None
+    ) -> None:
         self.scope, self.outlet = scope, Outlet.of(scope)
         self.error: FeedlineError | None = None
         self._framing, self._idle_timeout = framing, idle_timeout
+        self._compression = compression
 
     async def send(self, *pieces: Piece) -> None:
         if filled := [piece for piece in pieces if len(piece)]:
-            await self.outlet.write(self._framing(filled), self._idle_timeout)
+            await (
+                write_compressed(filled, self._write) if self._compression else self._write(filled)
+            )
+
+    async def _write(self, pieces: list[Piece]) -> None:
+        await self.outlet.write(self._framing(pieces), self._idle_timeout)
 
     async def send_parcels(self, receive: Callable[[], Awaitable[Parcel | None]]) -> None:
         """Sends parcels up to an `end` or `error` message. It asks for one only when the socket
@@ -93,12 +102,18 @@ class MessageResponse(Response):
 
     media_type = MEDIA_TYPE
 
-    def __init__(self, write: Callable[[Sender], Awaitable[None]], idle_timeout: float) -> None:
+    def __init__(
+        self,
+        write: Callable[[Sender], Awaitable[None]],
+        idle_timeout: float,
+        compression: Compression = None,
+    ) -> None:
         self.status_code, self.background = 200, None
-        self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
-        self._write, self._idle_timeout = write, idle_timeout
+        encoding = {"Content-Encoding": compression} if compression else {}
+        self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no", **encoding})
+        self._write, self._idle_timeout, self._compression = write, idle_timeout, compression
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await self._write(Sender(scope, as_chunk, self._idle_timeout))
+        await self._write(Sender(scope, as_chunk, self._idle_timeout, self._compression))
         await send({"type": "http.response.body"})

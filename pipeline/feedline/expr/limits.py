@@ -1,7 +1,6 @@
 """The stated limits on functions. Each is checked before the work or memory is spent."""
 
-from collections.abc import Callable
-
+from feedline.expr.stopping import check_room
 from feedline_wire import SpecError
 
 TEXT_LENGTH = 1_000_000
@@ -26,11 +25,6 @@ STEP_BYTES = 1 << 28
 """What one operation makes for a block. Past it, the block is worked on in halves."""
 RESULT_BYTES = 1 << 31
 """The results for a block of several rows."""
-LARGE_BYTES = 1 << 26
-"""Less is made without asking whether the process has room."""
-
-ROOM_CHECKS: list[Callable[[float], None]] = []
-"""Each raises if the process cannot spare that many bytes. A server adds one."""
 
 
 class Unsupported(SpecError):
@@ -47,12 +41,7 @@ def check_row_bytes(nbytes: float) -> None:
             f"the result would take {nbytes / 2**30:.3g} GiB; the limit for one element is "
             f"{ROW_BYTES / 2**30:.3g} GiB (on a server, --max-element-size)"
         )
-
-
-def check_room(nbytes: float) -> None:
-    if nbytes > LARGE_BYTES:
-        for check in ROOM_CHECKS:
-            check(nbytes)
+    check_room(nbytes)
 
 
 def past_limit(what: str, limit: int, flag: str = "") -> Unsupported:

@@ -1,5 +1,6 @@
 """One rank's elements, over HTTP or a WebSocket."""
 
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -7,11 +8,12 @@ from fastapi import APIRouter, Depends, Query, Request, Response, WebSocket, Web
 from starlette.websockets import WebSocketState
 
 from feedline_service import bodies
+from feedline_service.compressing import Compression
 from feedline_service.feeds import RunFeed
 from feedline_service.outlets import as_frames
 from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand
 from feedline_service.service import Service
-from feedline_service.streaming import MessageResponse, Sender
+from feedline_service.streaming import MessageResponse, Sender, while_connected
 from feedline_wire import CheckpointError, FeedlineError
 from feedline_wire.encoding import encode_error
 
@@ -47,31 +49,39 @@ Place = Annotated[dict[str, int], Depends(_place)]
 
 @router.get("/pipelines/{pipeline}/stream", **MESSAGES)
 @router.post("/pipelines/{pipeline}/stream", **MESSAGES)
-async def stream(pipeline: str, place: Place, request: Request, service: Served) -> Response:
+async def stream(
+    pipeline: str, place: Place, request: Request, service: Served, compression: Compression = None
+) -> Response:
     """One rank's elements as wire messages. POST resumes from the checkpoint in its body."""
     body = await bodies.read_body(request)
     feed = await errand(request, _open_feed, service, pipeline, place, body)
     return MessageResponse(
-        lambda sender: _send(service, feed, sender), service.settings.idle_timeout
+        lambda sender: _send(service, feed, sender), service.settings.idle_timeout, compression
     )
 
 
 @router.websocket("/pipelines/{pipeline}/ws")
 async def socket(
-    pipeline: str, place: Place, ws: WebSocket, service: Served, resume: bool = False
+    pipeline: str,
+    place: Place,
+    ws: WebSocket,
+    service: Served,
+    resume: bool = False,
+    compression: Compression = None,
 ) -> None:
     # Without a checkpoint to wait for, a mistake can refuse the handshake with its status.
     feed = None if resume else await errand(ws, _open_feed, service, pipeline, place, None)
     try:
         await ws.accept()
+        sender = Sender(ws.scope, as_frames, service.settings.idle_timeout, compression)
         try:
             feed = feed or await errand(
                 ws, _open_feed, service, pipeline, place, await _first_message(ws)
             )
         except FeedlineError as error:
-            await ws.send_bytes(encode_error(error))
+            await while_connected(sender.outlet, partial(sender.send, encode_error(error)))
         else:
-            await _send(service, feed, Sender(ws.scope, as_frames, service.settings.idle_timeout))
+            await _send(service, feed, sender)
         if ws.client_state is WebSocketState.CONNECTED:
             await ws.close()
     except WebSocketDisconnect:
