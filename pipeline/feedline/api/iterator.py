@@ -34,6 +34,7 @@ def handed_over(block: Block, spec: Tree) -> Iterator[Tree]:
         # Within a column the rows do not overlap, though they may lie in one array.
         column = (column.as_dense() if isinstance(column, Strings) else column).map_arrays(own)
         owners.update(seen)
+        seen.clear()
         return column
 
     seen: set[int] = set()

@@ -11,6 +11,7 @@ from feedline import keys
 from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
 from feedline.graph.arguments import Workers
+from feedline.graph.costly import Recall
 from feedline.graph.node import Node
 from feedline.graph.pace import Pace
 from feedline.graph.scope import Scope
@@ -132,6 +133,10 @@ class Context:
 
     def cached(self, node: Node, hits: int, misses: int) -> None:
         """Reports how many of the node's results were found in a cache, and how many were not."""
+
+    def recall_for(self, node: Node) -> Recall | None:
+        """How the node's function reaches the automatic cache, if there is one."""
+        return None
 
     def hold(self, node: Node) -> Holding:
         return Holding()

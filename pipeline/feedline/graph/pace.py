@@ -1,5 +1,6 @@
 """The size of a node's blocks: small at first, so the first batch comes at once, then efficient."""
 
+import threading
 import time
 from collections.abc import Callable
 
@@ -13,6 +14,19 @@ BLOCK_SECONDS = 0.02
 MOST_ROWS = 1 << 18
 _FIRST_ROWS = 1
 _GROWTH = 8
+_SPARED_WEIGHT = 1 / 16
+
+
+class _Spared(threading.local):
+    seconds = 0.0
+
+
+_spared = _Spared()
+
+
+def spare(seconds: float) -> None:
+    """Notes work that a cache spared this block. Some of it counts, as the next may find none."""
+    _spared.seconds += seconds * _SPARED_WEIGHT
 
 
 class Pace:
@@ -37,7 +51,7 @@ class Pace:
 
     def measure(self, rows: int, make: Callable[[], Block]) -> Block:
         """Makes a block from `rows` rows, and learns from it."""
-        began = time.perf_counter()
+        began = time.perf_counter() + _spared.seconds
         block = make()
-        self.record(rows, block.nbytes, time.perf_counter() - began)
+        self.record(rows, block.nbytes, time.perf_counter() + _spared.seconds - began)
         return block

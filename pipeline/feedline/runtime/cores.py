@@ -53,6 +53,11 @@ def _cores_of(pid: int) -> int:
     return os.cpu_count() or 1
 
 
+def crowding() -> float:
+    """How many times longer computing has lately taken, because the machine has too much to do."""
+    return max(float(load("psutil").getloadavg()[0]) / (os.cpu_count() or 1), 1.0)
+
+
 def cpu_time() -> float:
     """Of this thread, and of the worker processes that it has waited for."""
     return time.thread_time() + ON_WORKERS.cpu_seconds

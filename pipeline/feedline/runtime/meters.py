@@ -15,6 +15,8 @@ from feedline.runtime.cores import Account, cpu_time
 
 T = TypeVar("T")
 
+_BRIEF_SECONDS = 5e-5
+
 
 @dataclass(slots=True, eq=False)
 class Tally:
@@ -79,7 +81,9 @@ class Clock:
 
     def switch(self, tally: Tally | None) -> Tally | None:
         """Books the time since the last switch, and gives the tally that got it."""
-        now, cpu, before = perf_counter(), cpu_time(), self.tally
+        now, before = perf_counter(), self.tally
+        # Asking the kernel is slow, and a thread seldom loses its core in so short a time.
+        cpu = self.cpu + now - self.since if now - self.since < _BRIEF_SECONDS else cpu_time()
         if before:
             before.seconds += now - self.since
             before.cpu_seconds += cpu - self.cpu

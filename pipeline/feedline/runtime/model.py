@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 from feedline.graph.node import Node, Transform
 from feedline.operators.calling import Calls
 from feedline.python.opaque import Opaque
+from feedline.runtime.cores import crowding
 
 _CORE_FACTORS = (1, 2, 4, 8)
 _WAITS_BELOW = 0.25  # of its time on a core
@@ -42,6 +43,8 @@ class _Load(NamedTuple):
     blocks: int
     workers: int
     parts: dict[str, float]
+    in_finished_calls: float
+    """Only of these is the processor time known."""
 
     @property
     def busy(self) -> float:
@@ -49,7 +52,7 @@ class _Load(NamedTuple):
 
     @property
     def waits(self) -> bool:
-        return self.cpu < _WAITS_BELOW * self.busy
+        return self.cpu * crowding() < _WAITS_BELOW * self.in_finished_calls
 
 
 def _load(now: dict[str, Any], before: dict[str, Any]) -> _Load:
@@ -66,6 +69,7 @@ def _load(now: dict[str, Any], before: dict[str, Any]) -> _Load:
         gained("blocks"),
         max(now["workers"], 1),
         {label: total - earlier.get(label, 0) for label, total in now["part_seconds"].items()},
+        gained("busy_seconds") - now["in_open_calls"] + before.get("in_open_calls", 0),
     )
 
 
@@ -136,6 +140,8 @@ def _advice(step: Node, load: _Load, cores: int) -> str:
     functions = step.functions if isinstance(step, Calls) else ()
     opaque = next((fn for fn in functions if isinstance(fn, Opaque)), None)
     is_source = not isinstance(step, Transform) and not step.inputs
+    if load.in_finished_calls < load.busy / 4:
+        return "It is in a call that has not returned. A first call may be compiling, or loading."
     if step.op == "from_generator":
         return "A generator runs on one thread. Yield paths or ids, and do the work in a map."
     if opaque and opaque.is_stateful:

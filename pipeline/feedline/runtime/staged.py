@@ -10,10 +10,12 @@ from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.graph.arguments import Workers
 from feedline.graph.context import Context, Era, Holding
+from feedline.graph.costly import Recall
 from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.graph.pace import Pace
 from feedline.graph.scope import Scope
+from feedline.runtime.autocache.recall import recalled
 from feedline.runtime.budget import Charged
 from feedline.runtime.cores import CORES
 from feedline.runtime.meters import THREAD, Meter, Metered, as_input, booked
@@ -139,6 +141,9 @@ class StagedContext(Context):
         meter = self.meter_of(node)
         meter.cache_hits += hits
         meter.cache_misses += misses
+
+    def recall_for(self, node: Node) -> Recall:
+        return partial(recalled, partial(self.cached, node))
 
     def hold(self, node: Node) -> Holding:
         return Charged(node)

@@ -79,7 +79,7 @@ class PlanStats:
                 self._open.remove(run)
                 running = unbooked()
                 for ended, meter in zip(self._ended, run.meters, strict=True):
-                    _add(ended, _figures(meter, running))
+                    _add(ended, _figures(meter, running) | {"in_open_calls": 0.0})
                     if (gauges := _gauges([meter])) is not _NO_QUEUE:
                         ended |= gauges | {"queue_fill": 0.0, "queued_bytes": 0}
 
@@ -153,6 +153,7 @@ def _times(meter: Meter, running: dict[Tally, float]) -> Figures:
     serial, parallel = meter.serial, meter.parallel
     return {
         "busy_seconds": seconds(serial) + seconds(parallel),
+        "in_open_calls": running.get(serial, 0.0) + running.get(parallel, 0.0),
         "parallel_seconds": seconds(parallel),
         "cpu_seconds": serial.cpu_seconds + parallel.cpu_seconds,
         "parallel_cpu_seconds": parallel.cpu_seconds,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from feedline.graph.arguments import Workers
 from feedline.graph.pace import BLOCK_BYTES
 from feedline.runtime.budget import BUDGET
-from feedline.runtime.cores import CORES
+from feedline.runtime.cores import CORES, crowding
 
 MOST_WORKERS = 256
 MOST_WAITING_THREADS, MOST_WAITING_PROCESSES = 64, 32
@@ -21,10 +21,11 @@ _UNTRIED_WORKERS = 4
 # A thread is worth starting for this much work in one pass, in tasks of at least this length.
 _WORTH_A_THREAD, _WORTH_A_HANDOFF = 2e-3, 3e-4
 _SAMPLE_SECONDS, _REVIEW_SECONDS = 0.04, 0.5
-_LEAST_GAIN = 1.2
-_MOSTLY_WAITS = 0.2  # of its time on a core
-_FIRST_PAUSE_SECONDS = 0.5
-_STALL_SECONDS = 0.02
+_LEAST_GAIN = 0.1  # of what the workers on trial would give if nothing hindered them
+_UNHINDERED = 0.85  # of their earlier speed
+_PARTLY_WAITS, _MOSTLY_WAITS = 0.6, 0.1  # of its time on a core
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30.0
+_STALL_SECONDS = 0.05
 _SPARE_RESULTS, _MOST_SPARE_RESULTS = 2, 256
 _QUEUED_BYTES, _MOST_QUEUED_BYTES = 1 << 25, 1 << 28
 _LEAST_BLOCK_BYTES = 1 << 18
@@ -52,8 +53,6 @@ class Cost(NamedTuple):
 
 @dataclass
 class _Sample:
-    """The tasks that began since the limit was last reviewed."""
-
     began: float = field(default_factory=time.perf_counter)
     process_cpu: float = field(default_factory=time.process_time)
     tasks: int = 0
@@ -61,13 +60,23 @@ class _Sample:
     seconds: float = 1e-9
     cpu_seconds: float = 1e-12
 
+    def add(self, cost: Cost) -> None:
+        self.tasks += 1
+        self.rows += max(cost.rows, 1)
+        self.seconds += cost.seconds
+        self.cpu_seconds += cost.cpu_seconds
+
+    @property
+    def speed(self) -> float:
+        return self.rows / self.seconds
+
     @property
     def on_cpu(self) -> float:
         return self.cpu_seconds / self.seconds
 
     def speed_against(self, other: "_Sample") -> float:
         """One worker's. Growing blocks flatter the first measure, and contention the second."""
-        by_rows = self.rows / self.seconds / (other.rows / other.seconds)
+        by_rows = self.speed / other.speed
         return by_rows if other.on_cpu < _MOSTLY_WAITS else min(by_rows, self.on_cpu / other.on_cpu)
 
 
@@ -87,10 +96,12 @@ class Tuner:
         self._process_bytes = 0
         self._was_full = self._mostly_waits = False
         self._sample = _Sample()
+        """The tasks that began since the limit was last reviewed."""
         self._trial: tuple[int, _Sample] | None = None
         self._pause, self._paused_until = _FIRST_PAUSE_SECONDS, 0.0
-        self._reviewed = (time.perf_counter(), 0.0, 0)
-        self._waited = 0.0
+        self._span = _Sample()
+        """Since the number of workers was last reviewed."""
+        self._waited = self._best_speed = 0.0
 
     def follow(self, earlier: "Tuner") -> None:
         """Starts from what an earlier run of the same step arrived at."""
@@ -102,12 +113,12 @@ class Tuner:
         self._tasks += 1
         self._seconds += cost.seconds
         self._process_bytes = max(self._process_bytes, cost.process_bytes)
-        sample = self._sample
-        if cost.began >= sample.began and not cost.process_bytes:
-            sample.tasks += 1
-            sample.rows += max(cost.rows, 1)
-            sample.seconds += cost.seconds
-            sample.cpu_seconds += cost.cpu_seconds
+        if cost.process_bytes:
+            self._span = _Sample()
+            return
+        self._span.add(cost)
+        if cost.began >= self._sample.began:
+            self._sample.add(cost)
 
     @property
     def is_worth_threads(self) -> bool:
@@ -131,26 +142,33 @@ class Tuner:
         sample, now = self._sample, time.perf_counter()
         if sample.tasks < max(workers // 2, 2) or now - sample.began < _SAMPLE_SECONDS:
             return
-        self._sample = _Sample()
-        self._mostly_waits = sample.on_cpu < _MOSTLY_WAITS
         if self._trial:
-            (before, baseline), self._trial = self._trial, None
-            gain = workers / before * sample.speed_against(baseline)
-            needed = before if gain < _LEAST_GAIN else math.ceil(1.5 * before * gain)
-            if needed < workers:
-                self.most_workers, self._paused_until = needed, now + self._pause
-                self._pause *= 2
+            before, baseline = self._trial
+            speed, factor = sample.speed_against(baseline), workers / before
+            if speed < _UNHINDERED and sample.tasks < 3 * workers:
+                return  # the tasks that end first are those that were hindered least
+            if speed * factor < 1 + _LEAST_GAIN * factor:
+                self._lower_limit(before)
+            elif (needed := math.ceil(1.5 * speed * workers)) < workers:
+                self._lower_limit(needed)
+        self._sample, self._trial = _Sample(), None
         if now >= self._paused_until and (wanted := self._worth_trying(workers, sample)) > workers:
             self._trial, self.most_workers = (workers, sample), wanted
+            self._span, self._best_speed = _Sample(), max(self._best_speed, sample.speed)
 
     def _worth_trying(self, workers: int, sample: _Sample) -> int:
         cores = CORES.limit
+        if sample.on_cpu > _PARTLY_WAITS:
+            return min(4 * workers, cores)
         used = (time.process_time() - sample.process_cpu) / (time.perf_counter() - sample.began)
         used += workers * sample.on_cpu * (self._process_bytes > 0)
-        waits = (sample.on_cpu < 0.6 and used < 0.6 * cores) or (
-            self._mostly_waits and used < 0.9 * cores
-        )
-        if not waits:
+        # Waiting for a core or for the GIL looks the same, and more workers would make it worse.
+        on_cpu = sample.on_cpu * (1 if self._process_bytes else crowding())
+        is_idle = used < (0.6 * cores if self._process_bytes else 0.6)
+        self._mostly_waits = on_cpu < _MOSTLY_WAITS
+        if not (
+            (on_cpu < _PARTLY_WAITS and is_idle) or (self._mostly_waits and used < 0.9 * cores)
+        ):
             return min(4 * workers, cores)
         most = MOST_WAITING_THREADS
         if self._process_bytes:
@@ -158,15 +176,28 @@ class Tuner:
         return min(8 * workers, math.ceil(cores / sample.on_cpu), max(most, cores))
 
     def workers_needed(self, workers: int) -> int:
-        """How many keep the consumer's pace. It is asked whenever a result is taken."""
-        (since, seconds, tasks), now = self._reviewed, time.perf_counter()
-        if self.is_fixed or now - since < _REVIEW_SECONDS or self._tasks - tasks < 2:
+        """How many are of use. It is asked whenever a result is taken."""
+        span, seconds = self._span, time.perf_counter() - self._span.began
+        if self.is_fixed or seconds < _REVIEW_SECONDS or span.tasks < 2:
             return workers
-        waited, self._waited = self._waited, 0.0
-        self._reviewed = (now, self._seconds, self._tasks)
-        if waited > 0.02 * (now - since):
+        if self._waited < 0.02 * seconds:  # the consumer is the slower
+            workers = min(math.ceil(1.3 * span.seconds / seconds), workers)
+        elif span.tasks < 3 * workers:
             return workers
-        return min(math.ceil(1.3 * (self._seconds - seconds) / (now - since)), workers) or 1
+        elif workers > CORES.limit and self._best_speed:
+            # As many would give this rate if each were as quick as the quickest were.
+            needed = max(math.ceil(1.5 * span.rows / seconds / self._best_speed), CORES.limit)
+            if needed < 0.7 * workers:
+                workers = self._lower_limit(needed)
+        self._span, self._waited = _Sample(), 0.0
+        return workers
+
+    def _lower_limit(self, workers: int) -> int:
+        self._paused_until = time.perf_counter() + self._pause
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        self.most_workers, self._trial, self._best_speed = workers, None, 0.0
+        self._sample = _Sample()
+        return workers
 
     # The queue
 
