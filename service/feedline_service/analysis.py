@@ -10,6 +10,7 @@ from feedline.analyzer.outline import Outline
 from feedline.analyzer.outlining import outline_of
 from feedline.analyzer.report import Question, analyze
 from feedline.analyzer.subjects import Subject, times_of
+from feedline.expr.stopping import check_wanted
 from feedline_wire import FeedlineError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def analyze_registered(
     titles = {registry.catalog.resolve(key): key for key in keys}
     built, subjects, skipped = registry.built(), [], []
     for id, name, packed in registry.catalog.outlines():
+        check_wanted()
         if titles and id not in titles:
             continue
         title = titles.get(id) or name or id

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from feedline.analyzer.outline import Outline, ports_of
 from feedline.analyzer.shapes import Edges, canonical, keeps_lists_whole
 from feedline.elements.segments import Indices, offsets_of, run_indices
+from feedline.expr.stopping import check_wanted
 from feedline_wire import TooLargeError
 
 # A larger subgraph is more work, so the limits fall as the size grows.
@@ -80,6 +81,7 @@ def collate(graph: Graph, size: int) -> Patterns:
     for index, (colours, *row) in enumerate(
         zip(kinds[examples].tolist(), *sample_codes, strict=True)
     ):
+        check_wanted()
         edges = tuple(
             (*(pair if code % 2 else (pair[1], pair[0])), graph.label_names[(code - 1) // 2])
             for pair, code in zip(pairs, row, strict=True)
@@ -120,6 +122,7 @@ def _connected(graph: Graph, size: int) -> NDArray[np.int32]:
         _check_count(int(np.sum(counts)), most, f"connected sets of {width + 1} nodes")
         grown = []
         for i, (start, count) in enumerate(zip(starts, counts, strict=True)):
+            check_wanted()
             old = rows.repeat(count, axis=0)
             new = (pairs[run_indices(start, count)[0]] % graph.size).astype(np.int32)
             is_first = np.ones(len(new), bool)
@@ -150,6 +153,7 @@ def _distinct_rows(rows: int, columns: Iterable[NDArray[Any]]) -> tuple[Indices,
     """
     keys, bound = np.zeros(rows, np.int64), 1
     for column in columns:
+        check_wanted()
         base = int(column.max(initial=0)) + 1
         if bound * base >= 2**63:
             keys, bound = np.unique(keys, return_inverse=True)[1], rows

@@ -39,5 +39,8 @@ async def analyze_spec(question: Asked, request: Request, service: Served) -> Re
         dataset = service.registry.build(bodies.parse_spec(body, service.settings), {})
         return json_response(analyze([subject_of("spec", dataset)], question))
 
-    async with bodies.spec_body(request, service.settings, service.uploads) as body:
+    async with (
+        bodies.spec_body(request, service.settings, service.uploads) as body,
+        service.analyzing,
+    ):
         return await errand(request, answer, body)
