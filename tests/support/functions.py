@@ -66,3 +66,10 @@ def costly(x, log):
         calls.write(".")
     time.sleep(0.001)
     return np.full(100, 1 / int(x % 10))
+
+
+def logged(x, log):
+    """Notes each call in a file."""
+    with Path(log).open("a") as calls:
+        calls.write(".")
+    return x + np.random.rand()

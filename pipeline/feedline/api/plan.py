@@ -19,6 +19,7 @@ from feedline.runtime.checkpoint import Checkpoints, Mixture
 from feedline.runtime.evening import last_batches
 from feedline.runtime.place import Place, Reader
 from feedline.runtime.production import Production
+from feedline.runtime.rank_share import about_ranks, steps_shared_out
 from feedline.runtime.ranks import Delivery, why_uneven
 from feedline.runtime.reading import RankRun
 from feedline.runtime.remixing import mixture_under, remixed
@@ -117,14 +118,16 @@ class Plan:
             self.scope,
             self.options,
             self.stats,
-            round_size=reader.round_size,
-            recorder=Recorder(self.aggregators),
+            Recorder(self.aggregators),
+            reader,
         )
-        source = (
-            Following(plan._shares, place, reader, produce, self.stats.sending)
-            if shared
-            else produce(place)
-        )
+        by_rank = reader.world_size > 1 and bool(plan.steps_shared_out(reader.global_batch))
+        source: Production | Following
+        if shared:
+            source = Following(plan._shares, place, reader, produce, self.stats.sending, by_rank)
+        else:
+            own = {reader.rank: reader.start_from(place)}
+            source = produce(place, (lambda: own) if by_rank else None)
         drops = batches is not None and batches.drops_remainder
         return RankRun(
             source,
@@ -135,6 +138,10 @@ class Plan:
             lambda at: plan._checkpoints.write(at),
             in_parallel,
         )
+
+    def steps_shared_out(self, global_batch: bool = False) -> tuple[Node, ...]:
+        """The steps that a run does only for the ranks that it serves."""
+        return steps_shared_out(self.root, self.options, global_batch)
 
     def steps_for(
         self,
@@ -199,25 +206,7 @@ class Plan:
         return place
 
     def about_ranks(self) -> list[str]:
-        counting = [node for node in self.written.walk() if node.op in _COUNTED_BY_RUNNING]
-        if not counting:
-            return []
-        return [
-            f"only running {counting[-1].label} tells which rank an element goes to, so ranks that "
-            "run "
-            "apart (in process, or on different servers) each repeat all the work",
-            "read from one server to share it, or with split_at_source=True",
-        ]
-
-
-_COUNTED_BY_RUNNING = (
-    "filter",
-    "ignore_errors",
-    "pack",
-    "bucket_by_sequence_length",
-    "flat_map",
-    "interleave",
-)
+        return about_ranks(self.written, self.steps_shared_out())
 
 
 def _layout(nodes: Iterable[Node]) -> str:

@@ -1,9 +1,14 @@
 """Tells whether a plan's elements are batches, and takes runs of rows out of one."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.elements.block import Block
+from feedline.elements.columns import Dense
 from feedline.elements.spec import Typed
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.graph.node import Node, Transform
@@ -14,13 +19,33 @@ from feedline.operators.nested.inner import Flattening
 from feedline.operators.rebatching import Rebatch
 from feedline.operators.rowwise import RowWise
 from feedline.operators.sequencing import Concatenate, Zip
-from feedline_wire import Ragged, Sparse
+from feedline_wire import Ragged, RunError, Sparse
 
 
 class Batches(NamedTuple):
     drops_remainder: bool
     size_to_check: int | None = None
     """After a map, a full batch's size: only that shows that the first dimension is still rows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Members:
+    """A batch that is yet to be made of the `whole` span of `rows`, and cut to the `wanted`."""
+
+    rows: Block
+    whole: range
+    wanted: range
+    row_bytes: int
+
+    def __len__(self) -> int:
+        return len(self.wanted)
+
+    def __getitem__(self, part: slice) -> Members:
+        return replace(self, wanted=self.wanted[part])
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.whole) * self.row_bytes
 
 
 def batches_of(node: Node) -> Batches | None:
@@ -71,7 +96,7 @@ def first_dimension(leaf: Any) -> int | None:
         return int(leaf.dense_shape[0]) if len(leaf.dense_shape) else None
     return (
         len(leaf)
-        if isinstance(leaf, Ragged | np.ndarray) and getattr(leaf, "shape", True)
+        if isinstance(leaf, Ragged | Members | np.ndarray) and getattr(leaf, "shape", True)
         else None
     )
 
@@ -91,3 +116,29 @@ def rows_between(batch: Tree, start: int, stop: int) -> Tree:
         return Sparse(indices, leaf.values[inside], shape)
 
     return map_tree(cut, batch)
+
+
+def rank_slices(batches: Block, rank: int, world_size: int) -> Block:
+    """The rank's slice of each batch. Of a batch with fewer rows than ranks, some get none."""
+
+    def bounds(sizes: set[int | None]) -> tuple[int, int]:
+        if len(found := [size for size in sizes if size is not None]) != 1:
+            raise RunError(
+                "global_batch slices batches by row, but a batch's leaves have the first "
+                f"dimensions {sorted(found)}"
+            )
+        return -(-found[0] * rank // world_size), -(-found[0] * (rank + 1) // world_size)
+
+    columns = leaves(batches.columns)
+    if all(isinstance(column, Dense) and column.array.ndim > 1 for column in columns):
+        start, stop = bounds({column.array.shape[1] for column in columns})
+        return Block(
+            map_tree(lambda column: Dense(column.array[:, start:stop]), batches.columns),
+            batches.rows,
+        )
+    return Block.of(
+        [
+            rows_between(each, *bounds(set(map(first_dimension, leaves(each)))))
+            for each in batches.elements()
+        ]
+    )

@@ -36,6 +36,10 @@ class Reader:
         """How many elements of the stream all ranks together use up in one step."""
         return 1 if self.global_batch else self.world_size
 
+    def start_from(self, place: Place) -> int:
+        """The position of its first step."""
+        return place.position + self.skipped * self.stride
+
     @property
     def round_size(self) -> int:
         """What the number of elements must be a multiple of."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline.elements.block import Block
 from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.graph.scope import Scope
@@ -10,7 +11,9 @@ from feedline.operators.passing import Prefetch
 from feedline.runtime.allocator import keep_freed_memory
 from feedline.runtime.evening import Rounds, evened
 from feedline.runtime.meters import Meter
-from feedline.runtime.place import Place, Placed
+from feedline.runtime.place import Place, Placed, Reader
+from feedline.runtime.postponing import indexed_in
+from feedline.runtime.rank_share import Served, for_ranks, shared_out
 from feedline.runtime.staged import StagedContext
 from feedline.runtime.statistics import PlanStats, RunStats
 from feedline.runtime.tuning import Tuner
@@ -18,7 +21,10 @@ from feedline.stats.recorder import Recorder
 
 
 class Production:
-    """One pass over a plan from a place, for rounds of `round_size` that begin at its position."""
+    """One pass over a plan from a place, for the reader's rounds, which begin at its position.
+
+    With `served`, only those ranks' elements need be finished; see `rank_share`.
+    """
 
     def __init__(
         self,
@@ -26,12 +32,13 @@ class Production:
         scope: Scope,
         options: Options,
         stats: PlanStats,
-        place: Place,
-        round_size: int,
         recorder: Recorder,
+        reader: Reader,
+        place: Place,
+        served: Served | None,
     ) -> None:
-        self._root, self._place = root, place
-        self._rounds = Rounds(round_size, place.position, place.cuts)
+        self._root, self._place, self._reader, self._served = root, place, reader, served
+        self._rounds = Rounds(reader.round_size, place.position, place.cuts)
         self._stats = RunStats(stats)
         self._ctx = StagedContext(scope, options, place.epoch, place.eras, self._stats)
         self._ctx.recorder = recorder
@@ -50,9 +57,15 @@ class Production:
         self._stats.plan.begin_run(self._stats)
         self._ctx.spawn = spawn
         position, (meter, _) = self._place.cursor_position, self.queue
-        for block in self._ctx.open(evened(self._root, self._rounds), self._place.cursor):
+        for block in self._blocks():
             yield Placed(meter.count(block), position, self._rounds.cuts)
             position += len(block)
+
+    def _blocks(self) -> Iterator[Block]:
+        ctx, root = self._ctx, evened(self._root, self._rounds)
+        if self._served and (work := shared_out(root, self._reader.global_batch, indexed_in(ctx))):
+            return for_ranks(ctx, work, self._place, self._reader, self._served)
+        return ctx.open(root, self._place.cursor)
 
     def close(self) -> None:
         self._ctx.close()

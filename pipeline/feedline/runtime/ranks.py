@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.elements.block import Block
-from feedline.elements.columns import Dense
-from feedline.elements.tree import leaves, map_tree
 from feedline.graph.context import cursor_of
-from feedline.runtime.batches import first_dimension, rows_between
+from feedline.runtime.batches import rank_slices
 from feedline.runtime.place import Place, Placed, Reader
+from feedline.runtime.rank_share import Portioned
 from feedline_wire import RunError
 
 
@@ -69,8 +68,7 @@ class Dealer:
                     mark = cursor_of(block), position
                 # The last round may be incomplete, so its element goes on its own.
                 stop = good - left_over if first < good - left_over else good
-                own = block.slice(0, stop).every(stride, first)
-                own = _share_of(own, reader) if reader.global_batch else own
+                own = _own(block, reader, first, stop)
                 place = Place(start.epoch, round_start, *mark, cuts, start.eras)
                 waiting.append(Delivery(own, reader.skipped + taken, place, self._write))
                 taken += own.rows
@@ -85,29 +83,9 @@ class Dealer:
         self.dropped = left_over
 
 
-def _share_of(batches: Block, reader: Reader) -> Block:
-    """The rank's slice of each batch. Of a batch with fewer rows than ranks, some get none."""
-
-    def bounds(sizes: set[int | None]) -> tuple[int, int]:
-        if len(found := [size for size in sizes if size is not None]) != 1:
-            raise RunError(
-                "global_batch slices batches by row, but a batch's leaves have the first "
-                f"dimensions {sorted(found)}"
-            )
-        return -(-found[0] * reader.rank // reader.world_size), -(
-            -found[0] * (reader.rank + 1) // reader.world_size
-        )
-
-    columns = leaves(batches.columns)
-    if all(isinstance(column, Dense) and column.array.ndim > 1 for column in columns):
-        start, stop = bounds({column.array.shape[1] for column in columns})
-        return Block(
-            map_tree(lambda column: Dense(column.array[:, start:stop]), batches.columns),
-            batches.rows,
-        )
-    return Block.of(
-        [
-            rows_between(each, *bounds(set(map(first_dimension, leaves(each)))))
-            for each in batches.elements()
-        ]
-    )
+def _own(block: Block, reader: Reader, first: int, stop: int) -> Block:
+    """The reader's elements among these slots, of which the first is its own."""
+    if isinstance(block, Portioned):
+        return block.own(reader.rank, first, stop)
+    own = block.slice(0, stop).every(reader.stride, first)
+    return rank_slices(own, reader.rank, reader.world_size) if reader.global_batch else own

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from feedline.runtime.meters import Meter, booked
-from feedline.runtime.place import Place, Reader
+from feedline.runtime.place import Place, Placed, Reader
 from feedline.runtime.production import Production
+from feedline.runtime.rank_share import Portioned
 from feedline.runtime.ranks import Dealer, Delivery
 from feedline.runtime.run import Run, Spawn
 from feedline.runtime.sharing import Following
@@ -31,23 +32,34 @@ class RankRun(Run[T]):
         in_parallel: bool,
     ) -> None:
         self.reader, self._source, self._write = reader, source, write
-        self._start = replace(start, position=start.position + reader.skipped * reader.stride)
+        self._start = replace(start, position=reader.start_from(start))
         self._dealer = dealer = Dealer(self._start, reader, drops_remainder, write)
 
-        meter, tuner = source.queue
+        (meter, tuner), first_needed = source.queue, self._start.position
 
         def packed(delivery: Delivery) -> tuple[T, int, int]:
             return package(delivery), delivery.block.rows, delivery.block.nbytes
 
-        def packages(spawn: Spawn) -> Iterator[tuple[T, int, int]]:
-            deliveries = dealer.deliveries(source.stream(spawn))
-            if not in_parallel:
-                return map(packed, deliveries)
+        def caught_up(placed: Placed) -> tuple[Placed, int, int]:
+            """What a shared stream made before this rank joined it is not yet finished for it."""
+            block, end = placed.block, placed.position + len(placed.block)
+            if isinstance(block, Portioned) and end > first_needed:
+                block = block.finished_for([reader.rank])
+            return placed._replace(block=block), len(block), block.nbytes
+
+        def on_workers(spawn: Spawn, work: Callable[[Any], Any], tasks: Iterator[Any]) -> Any:
             # Its time is the last queue's, and its workers are not the plan's.
-            work = partial(booked, meter.parallel, packed)
+            work = partial(booked, meter.parallel, work)
             own = Meter(meter.account, serial=meter.serial)
-            stage = Stage(deliveries, work, lambda made: made[1:], spawn, own, Tuner("auto"))
+            stage = Stage(tasks, work, lambda made: made[1:], spawn, own, Tuner("auto"))
             return stage.results(eager=0)
+
+        def packages(spawn: Spawn) -> Iterator[tuple[T, int, int]]:
+            stream = source.stream(spawn)
+            if isinstance(source, Following) and source.by_rank:
+                stream = (placed for placed, _, _ in on_workers(spawn, caught_up, stream))
+            deliveries = dealer.deliveries(stream)
+            return on_workers(spawn, packed, deliveries) if in_parallel else map(packed, deliveries)
 
         super().__init__(packages, meter, tuner, on_end=source.close)
 

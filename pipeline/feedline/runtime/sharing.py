@@ -8,13 +8,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from feedline.graph.context import cursor_of
 from feedline.runtime.budget import BUDGET
 from feedline.runtime.meters import Meter
 from feedline.runtime.place import Place, Placed, Reader
 from feedline.runtime.production import Production
+from feedline.runtime.rank_share import Served
 from feedline.runtime.run import Run
 from feedline.runtime.stage import POLL_SECONDS
 from feedline.runtime.tuning import Tuner
@@ -25,14 +26,17 @@ WINDOW_BYTES = 1 << 26
 _WINDOW_ROUNDS = 6  # ranks that keep pace are this far apart, counting their queues
 _BLOCK_OVERHEAD = 1024
 
+Produce: TypeAlias = Callable[[Place, Served | None], Production]
+
 
 class _Shared:
     """Its state is guarded by the lock of the `Shares` that it belongs to."""
 
     def __init__(
-        self, production: Production, place: Place, stride: int, lock: "threading.RLock"
+        self, produce: Produce, place: Place, stride: int, by_rank: bool, lock: "threading.RLock"
     ) -> None:
-        self.production, self.base, self.cuts = production, place.position, place.cuts
+        self.production = production = produce(place, self._served if by_rank else None)
+        self.base, self.cuts = place.position, place.cuts
         self.start = self.head = place.cursor_position
         self.readers: set[Following] = set()
         self.ending: FeedlineError | StopIteration | None = None
@@ -49,6 +53,12 @@ class _Shared:
             on_end=production.close,
         )
         self._run.host_in_background()
+
+    def _served(self) -> dict[int, int]:
+        with self._moved:
+            near = (each for each in self.readers if each.position >= self.start)
+            latest_first = sorted(near, key=lambda each: each.first_needed, reverse=True)
+            return {each.rank: each.first_needed for each in latest_first}
 
     def held_at(self, position: int) -> Placed:
         if found := self._window.get(position):
@@ -127,18 +137,22 @@ class Following:
         shares: Shares,
         place: Place,
         reader: Reader,
-        produce: Callable[[Place], Production],
+        produce: Produce,
         meter: Meter,
+        by_rank: bool = False,
     ) -> None:
+        """With `by_rank`, a stream finishes the elements of its present readers alone."""
         self.queue = meter, Tuner()
         self._shares, self._place, self._produce = shares, place, produce
-        self._stride = reader.stride
+        self._stride, self.by_rank = reader.stride, by_rank
+        self.rank, self.first_needed = reader.rank, reader.start_from(place)
         self._key = (
             place.epoch,
             place.eras,
             place.cuts,
             reader.round_size,
             place.position % reader.round_size,
+            by_rank and (reader.world_size, reader.global_batch, place.position % reader.stride),
         )
         self._shared: _Shared | None = None
         self._production: Production | None = None
@@ -194,7 +208,8 @@ class Following:
         ]
         best = max(useful, key=lambda each: each.head, default=None)
         if best is None:
-            best = _Shared(self._produce(self._place), self._place, self._stride, self._shares.lock)
+            lock = self._shares.lock
+            best = _Shared(self._produce, self._place, self._stride, self.by_rank, lock)
             streams.append(best)
         if best is not self._shared:
             best.readers.add(self)
