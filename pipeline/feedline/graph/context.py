@@ -21,6 +21,10 @@ from feedline_wire import DataError
 T = TypeVar("T")
 
 
+Endings = tuple[tuple[int, int], ...]
+"""The inputs of a mixture that have run out, each with the draw that found it empty."""
+
+
 class Era(NamedTuple):
     """The weights that a resumed mixture had for its draws before `until`."""
 
@@ -28,6 +32,8 @@ class Era(NamedTuple):
     weights: tuple[float, ...]
     gone: tuple[int, ...]
     """The inputs that have since been removed or replaced."""
+    endings: Endings = ()
+    """Of those that are gone, and so cannot be asked again."""
 
 
 class Holding:
@@ -64,6 +70,8 @@ class Context:
         """Activate it to build nodes while running."""
         self.eras = eras
         """For the mixture that the pipeline starts with."""
+        self.endings: dict[int, int] = {}
+        """That mixture notes its `Endings` here."""
         self._seed = seed
         self._pass = keys.derive(epoch)
         self._nesting = 0
@@ -184,12 +192,12 @@ class Context:
         return self._with(recorder=recorder)
 
     def without_eras(self) -> Self:
-        return self._with(eras=())
+        return self._with(eras=(), endings={})
 
     def nested(self, node: Node, position: int) -> Self:
         """The context for the dataset that `node` got from its input's slot at `position`."""
         nesting = keys.derive(self._nesting, node.site, position)
-        return self._with(_pass=keys.derive(self._pass, position), _nesting=nesting, eras=())
+        return self.without_eras()._with(_pass=keys.derive(self._pass, position), _nesting=nesting)
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)

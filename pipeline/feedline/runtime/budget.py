@@ -11,13 +11,23 @@ from pathlib import Path
 from feedline.graph.context import Holding
 from feedline.graph.node import Node
 from feedline.loading import load
+from feedline.runtime.cores import local_ranks
 from feedline_wire import RunError, SpecError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+def machine_budget() -> int:
+    """Half of the memory that the machine or its container has."""
+    limits: list[int] = [load("psutil").virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return int(min(limits) // 2)
+
+
 def _default_limit() -> int:
-    """FEEDLINE_MEMORY_BUDGET, or half of the memory that the machine or its container has."""
+    """FEEDLINE_MEMORY_BUDGET, or this rank's part of the machine's."""
     if given := os.environ.get("FEEDLINE_MEMORY_BUDGET"):
         pydantic = load("pydantic")
         try:
@@ -26,11 +36,7 @@ def _default_limit() -> int:
             raise SpecError(
                 f"FEEDLINE_MEMORY_BUDGET is {given!r}; give a size such as 4GB"
             ) from None
-    limits: list[int] = [load("psutil").virtual_memory().total]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return int(min(limits) // 2)
+    return machine_budget() // local_ranks()
 
 
 class Budget:

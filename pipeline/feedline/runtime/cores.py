@@ -4,12 +4,13 @@ A thread holds a turn only while it computes. The next turn goes to the pipeline
 least, however many readers and threads the others have.
 """
 
+import contextlib
 import os
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from feedline.loading import load
 from feedline.python.usage import ON_WORKERS
@@ -24,7 +25,7 @@ _RANKS_ON_THIS_MACHINE = (
 _TURN_SECONDS = 0.01
 _CREDIT_SECONDS = 0.05  # the most that a pipeline can save up by idling
 _SHORTEST_LEASE, _LONGEST_LEASE = 0.1, 1.0
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT, _WEIGHT_MARGIN = 0.01, 2.5
 
 
 @cache
@@ -33,15 +34,19 @@ def machine_cores() -> int:
     return int(load("loky").cpu_count())
 
 
+def local_ranks() -> int:
+    """How many ranks a launcher has started on this machine."""
+    counts = (os.environ.get(name, "") for name in _RANKS_ON_THIS_MACHINE)
+    return max(next((int(count) for count in counts if count.isdecimal()), 1), 1)
+
+
 def _default_limit() -> int:
     """FEEDLINE_CPU_BUDGET, or this rank's part of the cores that its launcher has."""
     if given := os.environ.get("FEEDLINE_CPU_BUDGET"):
         if not given.isdecimal() or not int(given):
             raise SpecError(f"FEEDLINE_CPU_BUDGET is {given!r}; give a number of cores, such as 4")
         return int(given)
-    counts = (os.environ.get(name, "") for name in _RANKS_ON_THIS_MACHINE)
-    ranks = max(next((int(count) for count in counts if count.isdecimal()), 1), 1)
-    cores = machine_cores()
+    cores, ranks = machine_cores(), local_ranks()
     if ranks > 1 and cores == _cores_of(0) < _cores_of(os.getppid()):
         return cores  # the launcher has bound each rank to cores of its own
     return max(cores // ranks, 1)
@@ -49,12 +54,18 @@ def _default_limit() -> int:
 
 def _cores_of(pid: int) -> int:
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(pid))
+        with contextlib.suppress(OSError):
+            return len(os.sched_getaffinity(pid))
     return os.cpu_count() or 1
 
 
 def crowding() -> float:
     """How many times longer computing has lately taken, because the machine has too much to do."""
+    return _crowding_in(int(time.monotonic()))
+
+
+@lru_cache(1)
+def _crowding_in(second: int) -> float:
     return max(float(load("psutil").getloadavg()[0]) / (os.cpu_count() or 1), 1.0)
 
 
@@ -150,7 +161,7 @@ class Cores:
         seconds = max(time.perf_counter() - turn.began, 1e-6)
         demand.account.seconds += cpu
         # Waiting for the GIL is not idling: alone, it would have had what the others took.
-        alone = min(1.5 * cpu / seconds * max(self._load, 1), 1)
+        alone = min(_WEIGHT_MARGIN * crowding() * cpu / seconds * max(self._load, 1), 1)
         say = min(seconds / _TURN_SECONDS, 1) / 2
         demand.weight += (alone - demand.weight) * say
         demand.seconds += (seconds - demand.seconds) * say
