@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from feedline import keys
 from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
+from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import Workers
 from feedline.graph.costly import Recall
 from feedline.graph.node import Node
@@ -135,6 +136,7 @@ class Context:
 
     def check_cancelled(self) -> None:
         """Raises if the reader has left. For long loops that pass no block on."""
+        check_wanted()
 
     def dropped(self, node: Node, errors: Sequence[DataError]) -> None:
         """Reports failures that the node passed over."""

@@ -17,17 +17,17 @@ from feedline_wire import RunError, SpecError
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def machine_budget() -> int:
-    """Half of the memory that the machine or its container has."""
+def machine_memory() -> int:
+    """What the machine or its container has."""
     limits: list[int] = [load("psutil").virtual_memory().total]
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
-    return int(min(limits) // 2)
+    return min(limits)
 
 
 def _default_limit() -> int:
-    """FEEDLINE_MEMORY_BUDGET, or this rank's part of the machine's."""
+    """FEEDLINE_MEMORY_BUDGET, or this rank's part of half of the memory."""
     if given := os.environ.get("FEEDLINE_MEMORY_BUDGET"):
         pydantic = load("pydantic")
         try:
@@ -36,7 +36,7 @@ def _default_limit() -> int:
             raise SpecError(
                 f"FEEDLINE_MEMORY_BUDGET is {given!r}; give a size such as 4GB"
             ) from None
-    return machine_budget() // local_ranks()
+    return machine_memory() // 2 // local_ranks()
 
 
 class Budget:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
+from feedline.expr.stopping import checking
 from feedline.runtime.cores import CORES, Demand, Turn
 from feedline.runtime.meters import THREAD, Tally, booked
 
@@ -32,7 +33,8 @@ def working_for(stage: Employer | None, demand: Demand | None = None) -> Iterato
     """Without a `demand`, the thread computes outside the CPU budget."""
     _worker.stage, _worker.turn = stage, demand and Turn(demand)
     try:
-        yield
+        with checking(check_cancelled):
+            yield
     finally:
         if _worker.turn:
             CORES.release(_worker.turn)
