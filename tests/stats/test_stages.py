@@ -115,7 +115,9 @@ def test_serialized_records_are_counted_inside(tmp_path, batch_size):
 
 def test_damaged_records_count_as_protobuf_reads_them():
     rng, parse = random.Random(0), example_class("SequenceExample").FromString
-    sound = sequence_example({"a": [1, 300], "b": [b"x", b"yz"]}, c=[[0.5, 1.5], [2.5]])
+    sound = sequence_example(
+        {"a": [1, 300], "b": [b"x", b"yz"], "e": 300, "f": 0.5, "g": b"x"}, c=[[0.5, 1.5], [2.5]]
+    )
     sound += field(1, field(1, field(1, b"d") + field(2, feature([1, 2]) + feature([b"e"]))))
 
     def size(found):
@@ -209,6 +211,17 @@ def test_stages_record_inside_nested_datasets():
         assert len(list(dataset)) == 4950
         assert dataset.aggregators[aggregator].summary()["histograms"][name]["count"] == 4950
     assert list(own.summary()["histograms"]) == ["own::t"]
+
+
+def test_small_and_large_nested_datasets_are_counted_once():
+    inner = (
+        "Dataset.range(n).feature_stats('in').with_stats_aggregator('p').bytes_produced_stats('b')"
+    )
+    failing = f"lambda n: {inner}.map(lambda x: np.arange(9)[x % 10 + (n > 99) * -1])"
+    sizes = [3, 0, 5, 10, 2, 50_000, 4] * 3  # the tenth element of 10 fails
+    summary = recorded(Dataset.from_list(sizes).flat_map(failing).ignore_errors())
+    assert summary["counters"]["p::in:records"] == sum(sizes)
+    assert totals(summary, "b") == [sum(sizes), 8 * sum(sizes), 8, 8]
 
 
 def test_names_from_the_data_take_bounded_memory():

@@ -44,19 +44,20 @@ class Measuring(Unchanged):
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         began = time.perf_counter()
-        return self._noted(ctx, super().read(ctx, indices), began)
+        block = super().read(ctx, indices)
+        self.note(ctx, block, time.perf_counter() - began)
+        return block
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         began = time.perf_counter()
         for block in super().run(ctx, state):
-            yield self._noted(ctx, block, began)
+            self.note(ctx, block, time.perf_counter() - began)
+            yield block
             began = time.perf_counter()
 
-    def _noted(self, ctx: Context, block: Block, began: float) -> Block:
-        seconds = time.perf_counter() - began
+    def note(self, ctx: Context, block: Block, seconds: float) -> None:
         if block.rows and (recorder := ctx.recorder):
             self.record(recorder.aggregator, recorder.name_of(self.tag), block, seconds)
-        return block
 
 
 class LatencyStats(Measuring, op="latency_stats"):
@@ -88,16 +89,16 @@ class WithStatsAggregator(Unchanged, op="with_stats_aggregator"):
     prefix: str = argument(_as_name, _NAME_SCHEMA, default="")
     aggregator: StatsAggregator | str = argument(_as_aggregator, _NAME_SCHEMA, default=DEFAULT_NAME)
 
-    def _inside(self, ctx: Context) -> Context:
+    def inside(self, ctx: Context) -> Context:
         if ctx.recorder is None:
             return ctx
         return ctx.recording(ctx.recorder._replace(chosen=self.aggregator, prefix=self.prefix))
 
     def read(self, ctx: Context, indices: Indices) -> Block:
-        return super().read(self._inside(ctx), indices)
+        return super().read(self.inside(ctx), indices)
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        return super().run(self._inside(ctx), state)
+        return super().run(self.inside(ctx), state)
 
 
 def aggregators_of(root: Node) -> Aggregators:

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.sources.kernels.base import (
     BYTES,
+    HIGH_BITS,
     INTS,
     helper,
     inlined,
@@ -13,12 +14,15 @@ from feedline.sources.kernels.base import (
     low_bytes,
     shift_right,
     times,
+    trailing_zeros,
     word,
     writes,
 )
 from feedline.sources.kernels.example import (
     BYTES_LIST,
     FIRST,
+    FLOAT_LIST,
+    INT64_LIST,
     MALFORMED,
     MISSING,
     OTHER_KIND,
@@ -36,11 +40,26 @@ COLUMNS = 3
 @helper
 def _in_feature(data: Any, at: int, end: int, no_room: Any) -> int:
     # The first field's number is the kind, unless a later list replaces it.
-    kind = min(max(word(data, at) >> 3 & 31, BYTES_LIST), 3)
+    kind = min(max(word(data, at) >> 3 & 31, BYTES_LIST), INT64_LIST)
     found = feature_values(data, at, end, kind, no_room, 0, 0)
     if found < OTHER_KIND:
         found = feature_values(data, at, end, OTHER_KIND - found, no_room, 0, 0)
     return 0 if found == MISSING else found
+
+
+@inlined
+def _is_one_value(data: Any, at: int, end: int) -> bool:
+    """Whether a Feature holds one short value as writers encode it, as most do."""
+    size = end - at - 4
+    if not 0 < size <= 8:
+        return False
+    head = word(data, at)
+    kind = head >> 3 & 31
+    if head & 0xFFFFFF07 != FIRST & 7 | (size + 2) << 8 | FIRST << 16 | size << 24:
+        return False
+    if kind == INT64_LIST:
+        return trailing_zeros(~word(data, at + 4) & HIGH_BITS) == 8 * size - 1
+    return kind == BYTES_LIST or (kind == FLOAT_LIST and size == 4)
 
 
 @helper
@@ -80,7 +99,8 @@ def _in_record(data: Any, at: int, end: int, mark: int, seen: Any, no_room: Any)
                 continue
             key, key_stop, start, stop = map_entry(data, start, inside)
             if outer == FIRST:
-                found = _in_feature(data, start, stop, no_room)
+                is_one = _is_one_value(data, start, stop)
+                found = 1 if is_one else _in_feature(data, start, stop, no_room)
             else:
                 found = _in_feature_list(data, start, stop, no_room)
             if key < 0 or found < 0:
