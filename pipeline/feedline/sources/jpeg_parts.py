@@ -6,11 +6,13 @@ unusual in it is decoded whole, so its pixels and its failure are those of `fl.i
 
 import struct
 from functools import lru_cache
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.elements.segments import Indices
 from feedline.loading import lazy
 from feedline.primitives.image import jpeg
 from feedline.primitives.image.decoding import decode, reduction_for
@@ -24,12 +26,11 @@ _KEPT = frozenset({_HUFFMAN, _QUANTIZATION, *_COLOR_HINTS})
 _KNOWN = _KEPT | {_BASELINE, _RESTART, _COMMENT, jpeg.START_OF_SCAN, *range(0xE0, 0xF0)}
 _LUMA_SAMPLINGS = (0x11, 0x12, 0x21, 0x22)
 _ALL_COEFFICIENTS = b"\x00\x3f\x00"
-_FOUR_BIT_CODES = bytes([0, 0, 0, 13, *[0] * 12, *range(13)])
+_DC_SIZES = 14  # in bits, that a DC difference in a cut scan may have
 _NEIGHBOURS = 2  # pixels around a box whose colour is blended into it
 _NARROWEST = 8  # pixels; libjpeg blends the colours of a narrower picture in another way
 _SMALLEST_SIDE, _MOST_BYTES = 64, 1 << 27
 _TAIL = 4096  # spare bytes after a scan: neither libjpeg nor a kernel is fast near the very end
-_SLACK = 16  # bytes; the kernels write whole words
 
 
 class _Coding(NamedTuple):
@@ -40,6 +41,8 @@ class _Coding(NamedTuple):
     layout: NDArray[np.int64]
     codes: NDArray[np.uint16]
     steps: NDArray[np.uint16]
+    kinds: bytes
+    dc_codes: NDArray[np.int64]
     scan_header: bytes
     """The DC tables of a cut scan, and its own header."""
 
@@ -55,20 +58,28 @@ class _Scanned(Undecoded):
         self._tables = b"".join(
             data[s.start : s.stop] for s in header.segments if s.marker in _KEPT
         )
-        units = map(jpeg.reduced, (header.height, header.width), coding.unit)
-        self._blocks = np.empty((*units, len(coding.layout), 3), np.int32)
+        down, self._across = map(jpeg.reduced, (header.height, header.width), coding.unit)
+        self._dcs = np.empty(down * self._across, np.int64)
+        restarts = [
+            int.from_bytes(s.content(data)) for s in header.segments if s.marker == _RESTART
+        ]
+        self._interval = (restarts and restarts[-1]) or len(self._dcs)
+        self._intervals = jpeg.reduced(len(self._dcs), self._interval)
+        self._starts = np.empty(len(self._dcs) * len(coding.layout) + self._intervals, np.int32)
         self._plain = np.empty(len(data) + _TAIL, np.uint8)
-        self.nbytes = self._blocks.nbytes + self._plain.nbytes
+        self.nbytes = self._dcs.nbytes + self._starts.nbytes + self._plain.nbytes
 
     def found_blocks(self, data: bytes) -> bool:
-        segments, coding = self._header.segments, self._coding
-        blocks = self._blocks.reshape(-1, len(coding.layout), 3)
-        restarts = [int.from_bytes(s.content(data)) for s in segments if s.marker == _RESTART]
-        interval = (restarts and restarts[-1]) or len(blocks)
-        ends = np.empty(jpeg.reduced(len(blocks), interval), np.int64)
-        scan = np.frombuffer(data, np.uint8, offset=segments[-1].stop)
-        return bool(kernels.unstuff(scan, self._plain, ends)) and kernels.find_blocks(
-            self._plain, ends, interval, coding.layout, coding.codes, coding.steps, blocks
+        coding, plain, interval, starts = self._coding, self._plain, self._interval, self._starts
+        scan = np.frombuffer(data, np.uint8, offset=self._header.segments[-1].stop)
+        ends, spans = np.empty(self._intervals, np.int64), np.empty((kernels.LANES, 2), np.int64)
+        units_a_lane = min(interval, len(self._dcs)) // 2 + 1
+        kinds = np.frombuffer(coding.kinds * (units_a_lane * kernels.LANES), np.uint8)
+        walk = coding.codes, coding.steps, kinds, np.empty(len(kinds), np.int32), spans
+        return bool(
+            kernels.unstuff(scan, plain, ends)
+            and kernels.find_blocks(plain, ends, interval, len(coding.layout), *walk, starts)
+            and kernels.sum_dcs(plain, interval, coding.layout, coding.codes, starts, self._dcs)
         )
 
     def part(self, box: Box) -> Pixels:
@@ -88,13 +99,16 @@ class _Scanned(Undecoded):
         width = min(columns.stop * coding.unit[1], header.width) - columns.start * coding.unit[1]
         frame = self._frame[:5] + struct.pack(">HH", height, width) + self._frame[9:]
         start = np.frombuffer(b"\xff\xd8" + self._tables + frame + coding.scan_header, np.uint8)
-        blocks = self._blocks[rows]
-        # A DC code takes up to two bytes, and stuffing at most doubles a scan.
-        most = (int(blocks[-1, -1, -1, 2]) - int(blocks[0, 0, 0, 1])) // 8 + blocks.size + _SLACK
-        scratch, cut = np.empty(most, np.uint8), np.empty(len(start) + 2 * most + _TAIL, np.uint8)
+        firsts = np.arange(rows.start, rows.stop) * self._across + columns.start
+        count = columns.stop - columns.start
+        # A DC difference takes up to four bytes, and stuffing at most doubles a scan.
+        most = len(self._plain) + 4 * len(firsts) * count * len(coding.layout)
+        scratch, cut = np.empty(most, np.uint8), np.empty(len(start) + 2 * most, np.uint8)
         cut[: len(start)], scan = start, cut[len(start) :]
+        tables = coding.layout, coding.codes, coding.dc_codes
+        found = self._starts, self._dcs
         length = kernels.cut_scan(
-            self._plain, coding.layout, blocks, columns.start, columns.stop, scratch, scan
+            self._plain, self._interval, *tables, *found, firsts, count, scratch, scan
         )
         file = cut[: len(start) + length + _TAIL]
         pixels = jpeg.decompress(file, (height, width), self._reduction, self.shape[2])
@@ -162,34 +176,49 @@ def _coding(components: bytes, huffman: bytes, scan_header: bytes) -> _Coding | 
         return None
     wide, tall = divmod(samplings[0], 16) if len(names) > 1 else (1, 1)
     pairs = [(selector >> 4, 16 | selector & 15) for selector in selectors]
-    used, defined = sorted({table for pair in pairs for table in pair}), _huffman_tables(huffman)
-    codes = np.zeros((len(used), 1 << 16), np.uint16)
-    steps = np.empty((len(used), 1 << kernels.STEP_BITS), np.uint16)
-    for table, its_codes, its_steps in zip(used, codes, steps, strict=True):
-        lengths, symbols = defined.get(table, (np.ones(2, np.uint16),) * 2)
-        spans = 1 << (16 - lengths.astype(np.int64))
-        # A table that is missing counts as one that uses up the code of all ones.
-        if spans.sum() >= len(its_codes) or (table < 16 and (symbols > 15).any()):
+    used, defined = sorted(set(pairs)), _huffman_tables(huffman)
+    codes = np.zeros((2 * len(used), 1 << 16), np.uint16)
+    for table, its_codes in zip(chain(*used), codes, strict=True):
+        if table not in defined:
             return None
-        its_codes[: spans.sum()] = np.repeat(lengths << 8 | symbols, spans)
-        if table < 16:
-            short = its_codes[:: 1 << (16 - kernels.STEP_BITS)]
-            its_steps[:] = short * (short >> 8 <= kernels.STEP_BITS)
-        else:
-            kernels.fill_steps(its_codes, its_steps)
-    slots = [0] * (wide * tall) + list(range(1, len(names)))
-    layout = np.array([(slot, *map(used.index, pairs[slot])) for slot in slots], np.int64)
-    tables = b"".join(bytes([table]) + _FOUR_BIT_CODES for table in used if table < 16)
+        lengths, symbols = defined[table]
+        spans = 1 << (16 - lengths)
+        is_odd_dc = table < 16 and (
+            len(symbols) > 16 or (symbols > 15).any() or (lengths > 12).any()
+        )
+        if is_odd_dc or not 0 < spans.sum() < len(its_codes):  # no code may be all ones
+            return None
+        its_codes[: spans.sum()] = np.repeat((lengths << 8 | symbols).astype(np.uint16), spans)
+    steps = np.empty((len(codes), 1 << kernels.STEP_BITS), np.uint16)
+    kernels.fill_steps(codes, steps)
+    components_of_slots = [0] * (wide * tall) + list(range(1, len(names)))
+    layout = np.array([(c, 2 * used.index(pairs[c])) for c in components_of_slots], np.int64)
+    kinds = bytes(kind + rest for kind in layout[:, 1].tolist() for rest in (0, 1))
+    completed = {dc: _completed(*defined[dc]) for dc in sorted({dc for dc, _ in used})}
+    tables = b"".join(bytes([dc]) + contents for dc, (contents, _) in completed.items())
     segment = struct.pack(">BBH", 0xFF, _HUFFMAN, 2 + len(tables)) + tables
-    return _Coding((8 * tall, 8 * wide), layout, codes, steps, segment + scan_header)
+    dc_codes = np.array([completed[dc][1] for dc, _ in pairs], np.int64)
+    unit = 8 * tall, 8 * wide
+    return _Coding(unit, layout, codes, steps.ravel(), kinds, dc_codes, segment + scan_header)
 
 
-def _huffman_tables(contents: bytes) -> dict[int, tuple[NDArray[np.uint16], NDArray[np.uint16]]]:
+def _completed(lengths: Indices, symbols: Indices) -> tuple[bytes, list[int]]:
+    """A DC table with longer codes added for the sizes that it lacks, and the code of each size."""
+    sizes, widths = symbols.tolist(), lengths.tolist()
+    missing = [size for size in range(_DC_SIZES) if size not in sizes]
+    sizes, widths = sizes + missing, widths + [widths[-1] + 4] * len(missing)
+    starts = accumulate((1 << (16 - width) for width in widths), initial=0)
+    codes = {s: at >> (16 - w) << 8 | w for s, w, at in zip(sizes, widths, starts, strict=False)}
+    counts = [widths.count(width) for width in range(1, 17)]
+    return bytes(counts + sizes), [codes[size] for size in range(_DC_SIZES)]
+
+
+def _huffman_tables(contents: bytes) -> dict[int, tuple[Indices, Indices]]:
     """By class and number, the length of each code and its symbol. libjpeg has checked the form."""
     values, tables, at = np.frombuffer(contents, np.uint8), {}, 0
     while at < len(values):
-        lengths = np.arange(1, 17, dtype=np.uint16).repeat(values[at + 1 : at + 17])
+        lengths = np.arange(1, 17).repeat(values[at + 1 : at + 17])
         symbols = values[at + 17 : at + 17 + len(lengths)]
-        tables[contents[at]] = lengths, symbols.astype(np.uint16)
+        tables[contents[at]] = lengths, symbols.astype(np.int64)
         at += 17 + len(lengths)
     return tables

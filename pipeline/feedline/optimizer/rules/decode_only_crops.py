@@ -5,6 +5,7 @@ from feedline.expr.expression import Call, Expr, holes
 from feedline.expr.function import Function
 from feedline.graph.node import Node
 from feedline.operators.mapping import Map
+from feedline.optimizer.setting import Setting
 from feedline.primitives.image.pictures import MASK_OF
 from feedline.sources.jpeg_parts import decode_later
 
@@ -13,7 +14,7 @@ _CROPS = {
 }
 
 
-def decode_only_crops(node: Node, setting: object = None) -> Node | None:
+def decode_only_crops(node: Node, setting: Setting | None = None) -> Node | None:
     """Decodes only the part of a JPEG that a crop needs.
 
     Before: a picture is decoded only to be cropped, in the same map, or in a later one if those

@@ -1,0 +1,139 @@
+import hashlib
+import reprlib
+from functools import partial
+from typing import Any
+
+from feedline.elements.spec import ArraySpec, Typed
+from feedline.elements.tree import leaves
+from feedline.expr.blockwise import BlockProgram
+from feedline.expr.expression import KEY, Call, Expr, Pick, Region
+from feedline.expr.function import Function
+from feedline.expr.printer import Printer
+from feedline.expr.shortcut import Shortcut, runs_of
+from feedline.graph.costly import CostlyWork
+from feedline.graph.fingerprint import digest
+from feedline.graph.node import Node
+from feedline.operators.mapping import Filter, Map
+from feedline.operators.sequencing import Repeat
+from feedline.optimizer.setting import Setting
+from feedline.python.binding import Bound
+from feedline.python.cached import CachedOpaque
+from feedline.python.opaque import Opaque
+
+_COSTLY = {
+    *(f"fl.image.{name}" for name in ("decode", "decode_mask", "resize", "adjust_color")),
+    *(f"fl.audio.{name}" for name in ("decode", "resample", "log_mel")),
+    *("fl.text.tokenize", "fl.text.detokenize", "np.convolve", "np.fft.rfft"),
+}
+_SHRINKING = {f"fl.image.{name}" for name in ("crop", "center_crop", "to_gray")}
+_KEEPS_ITS_INPUT = ("cache", "snapshot")
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 1000
+
+
+def cache_costly_results(root: Node, setting: Setting) -> Node | None:
+    """Keeps the results of costly pure work in memory, for later epochs and other pipelines.
+
+    Before: a map or filter that decodes, resizes, tokenizes or computes a spectrum, or whose Python
+    function is declared pure.
+
+    After: that part of the function first looks for its result in the automatic cache.
+
+    Safe: the part holds no random draw and reads none, and a result is found by a digest of the
+    part and of its input. Failures are not kept. The option `auto_cache` turns the rule off.
+    """
+    if not setting.is_root or not setting.options.auto_cache:
+        return None
+    nodes, repeated = list(root.walk()), set[Node]()
+    for node in reversed(nodes):
+        if (node in repeated or _repeats(node)) and node.op not in _KEEPS_ITS_INPUT:
+            repeated.update(node.inputs)
+    made: dict[Node, Node] = {}
+    for node in nodes:
+        if _repeats(node) or not repeated.isdisjoint(node.inputs):
+            repeated.add(node)
+    for node in nodes:
+        made[node] = node.map_inputs(made.__getitem__)
+        if isinstance(node, Map | Filter) and (fn := _cached(node, node in repeated, setting)):
+            made[node] = made[node].copy(fn=fn)
+    return None if made[root] is root else made[root]
+
+
+def _repeats(node: Node) -> bool:
+    return isinstance(node, Repeat) and node.count not in (0, 1)
+
+
+def _cached(node: Map | Filter, is_repeated: bool, setting: Setting) -> Bound | None:
+    # The many datasets of one nested step are all one source.
+    source = (lambda: "nested") if setting.is_nested else partial(_source, node)
+    if isinstance(fn := node.fn, Opaque):
+        are_values = _are_values(leaves(node.input.spec)) and _are_values(leaves(fn.spec))
+        if fn.is_random or isinstance(fn, CachedOpaque) or not are_values:
+            return None
+        return CachedOpaque(fn, node.input.spec, source(), is_repeated)
+    if any(isinstance(each, Shortcut) for each in fn.stand_ins.values()):
+        return None
+    shortcuts = {}
+    for run in _costly_runs(fn):
+        lean = whole = BlockProgram(run, run.captured, fn.stand_ins)
+        if run.outputs in fn.stand_ins:
+            others = {old: new for old, new in fn.stand_ins.items() if old is not run.outputs}
+            whole = BlockProgram(run, run.captured, others)
+        work = CostlyWork(_function(run), source(), is_repeated, whole, lean)
+        shortcuts[run.outputs] = Shortcut(run, work)
+    return fn.with_stand_ins(shortcuts) if shortcuts else None
+
+
+def _are_values(specs: list[Any]) -> bool:
+    return bool(specs) and all(isinstance(spec, Typed) for spec in specs)
+
+
+def _calls(statement: Expr) -> list[Call]:
+    """Those that make a statement's value, on either side of a branch."""
+    sides = (statement.choice if isinstance(statement, Pick) else statement).regions
+    found = [statement, *(inner for side in sides for inner in side.walk())]
+    return [each for each in found if isinstance(each, Call)]
+
+
+def _calls_one_of(names: set[str], statement: Expr) -> bool:
+    return any(call.primitive.name in names for call in _calls(statement))
+
+
+def _costly_runs(fn: Function) -> list[Region]:
+    drawn: set[Expr] = {KEY}
+    for statement in fn.region.statements:
+        if not drawn.isdisjoint(statement.inputs):
+            drawn.add(statement)
+
+    def may_end(statement: Expr) -> bool:
+        return type(statement.spec) is ArraySpec and _calls_one_of(_COSTLY | _SHRINKING, statement)
+
+    def may_join(statement: Expr) -> bool:
+        return statement not in drawn and not any(call.regions for call in _calls(statement))
+
+    return [
+        run
+        for run in runs_of(fn.region, may_end, may_join)
+        if any(_calls_one_of(_COSTLY, statement) for statement in run.statements)
+        and _are_values([expr.spec for expr in run.captured])
+    ]
+
+
+def _function(run: Region) -> str:
+    printer = Printer()
+    text = printer.function(run.captured, run)
+    constants = [
+        [str(array.dtype), array.shape, _contents(array)] for array in printer.constants.values()
+    ]
+    specs = [[type(expr.spec).__name__, repr(expr.spec)] for expr in run.captured]
+    return digest([text, constants, specs])
+
+
+def _contents(array: Any) -> Any:
+    return array.tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).digest()
+
+
+def _source(node: Node) -> str:
+    sources = [each for each in node.walk() if not each.inputs]
+    return digest([[each.op, *map(_BRIEF.repr, each.arguments().values())] for each in sources])
