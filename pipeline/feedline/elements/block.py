@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.elements.columns import Column, Dense, column_of
+from feedline.elements.origins import Origins
 from feedline.elements.picking import join, pick
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline_wire import DataError
 
-_POSITION_BITS = 40
 _NBYTES = attrgetter("nbytes")
 
 
@@ -32,27 +32,6 @@ class Cursor(NamedTuple):
 
     def after(self, slots: int) -> Cursor:
         return Cursor(self.state, self.skip + slots)
-
-
-@dataclass(frozen=True, slots=True)
-class Origins:
-    """The file and position that each row came from, for error messages."""
-
-    files: Sequence[str]
-    unit: str
-    codes: Indices
-
-    @staticmethod
-    def of(files: Sequence[str], unit: str, file: int | Indices, positions: Indices) -> Origins:
-        """Rows at these positions of `files[file]`, counted in a `unit` such as "record"."""
-        return Origins(files, unit, positions + (file << _POSITION_BITS))
-
-    def with_codes(self, codes: Indices) -> Origins:
-        return Origins(self.files, self.unit, codes)
-
-    def describe(self, row: int) -> str:
-        file, position = divmod(int(self.codes[row]), 1 << _POSITION_BITS)
-        return f"{self.files[file]}, {self.unit} {position}"
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -128,7 +107,7 @@ class Block:
             first -= sum(slot < start for slot in self.failures)
             last = first + stop - start - len(failures)
         columns = map_tree(methodcaller("slice", first, last), self.columns) if self.rows else None
-        origins = self.origins and self.origins.with_codes(self.origins.codes[first:last])
+        origins = self.origins and self.origins.take(slice(first, last))
         cursor = self.cursor and self.cursor.after(start)
         positions = None if self.positions is None else self.positions[start:stop]
         return Block(columns, last - first, failures, origins, cursor, positions)
@@ -148,7 +127,7 @@ class Block:
             failures = {i: self.failures[int(slots[i])] for i in np.flatnonzero(rows < 0).tolist()}
             rows = rows[rows >= 0]
         columns = map_tree(lambda column: pick(column, rows), self.columns) if self.rows else None
-        origins = self.origins and self.origins.with_codes(self.origins.codes[rows])
+        origins = self.origins and self.origins.take(rows)
         positions = None if self.positions is None else self.positions[slots]
         return Block(columns, len(rows), failures, origins, None, positions)
 
@@ -193,9 +172,7 @@ class Block:
         slots, failures = self.row_slots(), dict(self.failures)
         for row, cause in errors.items():
             failures[int(slots[row])] = self.failure(row, step, cause)
-        origins = self.origins and self.origins.with_codes(
-            np.delete(self.origins.codes, list(errors))
-        )
+        origins = self.origins and self.origins.take(np.delete(np.arange(self.rows), list(errors)))
         rows, failures = self.rows - len(errors), dict(sorted(failures.items()))
         return Block(columns, rows, failures, origins, self.cursor, self.positions)
 
@@ -208,7 +185,8 @@ class Block:
 
     def failure(self, row: int, step: str, cause: BaseException | str) -> DataError:
         """The error of a step that failed on this row."""
-        where = f" on {self.origins.describe(row)}" if self.origins else ""
+        origin = self.origins and self.origins.describe(row)
+        where = f" on {origin}" if origin else ""
         what = cause if isinstance(cause, str | DataError) else f"{type(cause).__name__}: {cause}"
         return DataError(f"{step} failed{where}: {what}")
 
@@ -251,14 +229,17 @@ def concat_blocks(blocks: Sequence[Block]) -> Block:
         size += len(block)
     filled = [block for block in blocks if block.rows]
     columns = map_tree(join, *(block.columns for block in filled)) if filled else None
-    numbered = [block.positions for block in blocks if block.positions is not None]
-    positions = np.concatenate(numbered) if sum(map(len, numbered)) == size > 0 else None
+    positions = None
+    if filled and all(block.positions is not None for block in filled):
+        # Nothing reads the position of a failure, so a block of them alone need have none.
+        positions = np.concatenate(
+            [np.zeros(len(b), np.int64) if b.positions is None else b.positions for b in blocks]
+        )
     origins = _concat_origins(filled)
     return Block(columns, size - len(failures), failures, origins, blocks[0].cursor, positions)
 
 
 def _concat_origins(blocks: Sequence[Block]) -> Origins | None:
-    known = [block.origins for block in blocks if block.origins]
-    if not known or len(known) < len(blocks) or any(o.files is not known[0].files for o in known):
+    if not any(block.origins for block in blocks):
         return None
-    return known[0].with_codes(np.concatenate([origins.codes for origins in known]))
+    return Origins.joined([block.origins or Origins.nowhere(block.rows) for block in blocks])

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.elements.block import Block, Cursor, Origins
+from feedline.elements.block import Block, Cursor
 from feedline.elements.columns import Strings
+from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from feedline.elements.block import Block, Origins
+from feedline.elements.block import Block
 from feedline.elements.columns import Dense
+from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from feedline import keys
-from feedline.elements.block import Block, Cursor, Origins
+from feedline.elements.block import Block, Cursor
+from feedline.elements.origins import Home, Origins
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
@@ -238,7 +239,7 @@ class FileSource(ListedSource):
 
     def _block(self, chunk: Chunk) -> Block:
         records = chunk.records
-        origins = Origins(self.listing.paths, self.unit, records.positions)
+        origins = Origins(Home(self.listing.paths, self.unit), records.positions)
         errors: dict[int, Any] = dict(records.errors)
         sound = records.without(list(errors))
         columns, late = self.decode(sound, chunk.layout) if sound.size else (None, {})
@@ -250,5 +251,5 @@ class FileSource(ListedSource):
             slot: DataError(f"{self.label} failed on {origins.describe(slot)}: {errors[slot]}")
             for slot in sorted(errors)
         }
-        kept = origins.with_codes(np.delete(records.positions, list(errors)))
+        kept = origins.take(np.delete(np.arange(records.size), list(errors)))
         return Block(columns, records.size - len(errors), failures, kept, chunk.cursor)

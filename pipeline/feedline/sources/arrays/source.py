@@ -112,9 +112,8 @@ class FromNumpy(CountedTable, op="from_numpy"):
                         arrays[name] = self._unpacked(file, name, member, step)[first:stop]
                 if stop > start:
                     skip = max(start - first, 0)
-                    yield partial(
-                        work, first + skip, stop, {k: a[skip:] for k, a in arrays.items()}
-                    )
+                    arrays = {name: array[skip:] for name, array in arrays.items()}
+                    yield first + skip, partial(work, first + skip, stop, arrays)
 
     def gather(self, file: int, rows: Indices) -> Block:
         members = self.once(file, partial(self.layout, file))

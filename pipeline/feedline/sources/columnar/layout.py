@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.elements.segments import Indices, offsets_of
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
@@ -30,6 +31,18 @@ def as_damage(what: str) -> Iterator[None]:
         raise Damaged(f"{what} cannot be read: {str(error).strip():.300}") from None
 
 
+class Extremes(NamedTuple):
+    """Of one column, with an entry for each group."""
+
+    low: Any
+    """An Arrow array, as is `high`."""
+    high: Any
+    are_stated: NDArray[np.bool_]
+    has_values: NDArray[np.bool_]
+    has_gaps: NDArray[np.bool_]
+    """True where it is not known, as is `has_values`."""
+
+
 class Layout:
     schema: Any
     rows: list[int]
@@ -50,6 +63,10 @@ class Layout:
         """What the metadata adds to these columns' types, and whether values can add no more."""
         raise NotImplementedError
 
+    def extremes(self, file: StoredFile, name: str) -> Extremes | None:
+        """What the metadata tells of a column's values."""
+        return None
+
     @cached_property
     def starts(self) -> Indices:
         return offsets_of(np.array(self.rows, np.int64))
@@ -57,13 +74,22 @@ class Layout:
     @cached_property
     def parts(self) -> list[range]:
         """The groups, with runs of small ones joined: reading has a cost for each."""
-        parts, first, rows, nbytes = [], 0, 0, 0
-        for group, (more_rows, more_bytes) in enumerate(zip(self.rows, self.nbytes, strict=True)):
+        return self._joined(range(len(self.rows)))
+
+    def keep(self, groups: NDArray[np.bool_]) -> None:
+        """Leaves the other groups out of the `parts`."""
+        edges = np.flatnonzero(np.diff(groups, prepend=False, append=False)).reshape(-1, 2)
+        self.parts = [part for run in edges.tolist() for part in self._joined(range(*run))]
+
+    def _joined(self, groups: range) -> list[range]:
+        parts, first, rows, nbytes = [], groups.start, 0, 0
+        for group in groups:
+            more_rows, more_bytes = self.rows[group], self.nbytes[group]
             if rows and (rows + more_rows > MOST_ROWS or nbytes + more_bytes > CHUNK_BYTES):
                 parts.append(range(first, group))
                 first, rows, nbytes = group, 0, 0
             rows, nbytes = rows + more_rows, nbytes + more_bytes
-        return [*parts, range(first, len(self.rows))] if rows else parts
+        return [*parts, range(first, groups.stop)] if rows else parts
 
     def is_large(self, group: int) -> bool:
         return self.rows[group] > _WHOLE_ROWS or self.nbytes[group] > _WHOLE_BYTES

@@ -1,24 +1,32 @@
 """The row groups of a Parquet file."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
-from feedline.sources.columnar.layout import Layout, as_damage
+from feedline.sources.columnar.layout import Extremes, Layout, as_damage
 from feedline.sources.columnar.statistics import Statistics, statistics_of
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
+from feedline.sources.tables.arrow import text_family
 from feedline.sources.tables.kinds import Kind
 from feedline.sources.tables.targets import EXACT
 
 pa, pq = lazy("pyarrow"), lazy("pyarrow.parquet")
 
 MAGIC = b"PAR1"
+_PHYSICAL = {"BOOLEAN": "?", "INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8"}
+_UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 class ParquetLayout(Layout):
     def __init__(self, file: StoredFile) -> None:
+        self._statistics: list[list[Statistics]] | None = None
         with as_damage("the Parquet footer"):
             self._metadata = metadata = pq.read_metadata(file)
             # Spark writes microseconds as INT96, and dates that nanoseconds cannot reach.
@@ -54,18 +62,68 @@ class ParquetLayout(Layout):
             for batch in reader.iter_batches(min(max(rows, 1), MOST_ROWS), [group], names):
                 yield _checked(pa.Table.from_batches([batch]))
 
+    @cached_property
+    def _flat(self) -> dict[str, tuple[int, Any]]:
+        """The number and the description of each column that is not nested."""
+        columns = map(self._metadata.schema.column, range(self._metadata.num_columns))
+        return {each.name: (i, each) for i, each in enumerate(columns) if each.name == each.path}
+
+    def _chunks(self, file: StoredFile, name: str) -> list[Statistics] | None:
+        if name not in self._flat:
+            return None
+        if self._statistics is None:
+            groups = statistics_of(file)
+            widths = [self._metadata.num_columns] * len(self.rows)
+            self._statistics = groups if list(map(len, groups)) == widths else []
+        chunks = [group[self._flat[name][0]] for group in self._statistics]
+        return chunks if len(chunks) == len(self.rows) else None
+
     def stated_kinds(self, file: StoredFile, names: Sequence[str]) -> dict[str, tuple[Kind, bool]]:
-        columns = list(map(self._metadata.schema.column, range(self._metadata.num_columns)))
-        flat = {column.name: i for i, column in enumerate(columns) if column.name == column.path}
-        types = {name: self.schema.field(name).type for name in names if name in flat}
-        types = {name: type for name, type in types.items() if pa.types.is_primitive(type)}
-        groups = statistics_of(file) if types else []
-        if any(len(group) != len(columns) for group in groups):
-            return {}
         return {
-            name: _stated(type, [group[flat[name]] for group in groups])
-            for name, type in types.items()
+            name: _stated(type, chunks)
+            for name in names
+            if pa.types.is_primitive(type := self.schema.field(name).type)
+            and (chunks := self._chunks(file, name)) is not None
         }
+
+    def extremes(self, file: StoredFile, name: str) -> Extremes | None:
+        type = self.schema.field(name).type
+        type = type.value_type if pa.types.is_dictionary(type) else type
+        with suppress(Damaged, pa.ArrowException, ValueError):
+            if not (chunks := self._chunks(file, name)):
+                return None
+            stored = _stored_as(type, self._flat[name][1])
+            stated = [len(chunk.extremes) == 2 for chunk in chunks]
+            blank = bytes(stored.itemsize if stored else 0)
+            pairs = [c.extremes if len(c.extremes) == 2 else [blank] * 2 for c in chunks]
+            low, high = (_decoded(each, stored, type) for each in zip(*pairs, strict=True))
+            nulls = np.array([-1 if chunk.nulls is None else chunk.nulls for chunk in chunks])
+            return Extremes(low, high, np.array(stated), nulls != self.rows, nulls != 0)
+        return None
+
+
+def _stored_as(type: Any, column: Any) -> np.dtype[Any] | None:
+    """The dtype of a column's statistics; None for strings. Other types raise `ValueError`."""
+    if column.physical_type == "BYTE_ARRAY" and text_family(type):
+        return None
+    plain = pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type)
+    # Arrow may restore a unit other than the stored one.
+    is_time = pa.types.is_date32(type) or (
+        pa.types.is_timestamp(type)
+        and f"timeUnit={_UNITS.get(type.unit)}" in str(column.logical_type)
+    )
+    if not (plain or is_time) or not (code := _PHYSICAL.get(column.physical_type)):
+        raise ValueError(type)
+    return np.dtype(code.replace("i", "u") if pa.types.is_unsigned_integer(type) else code)
+
+
+def _decoded(values: Sequence[bytes], stored: np.dtype[Any] | None, type: Any) -> Any:
+    if stored is None:  # a bound that was cut short may not be UTF-8, which Arrow then refuses
+        binary = pa.array(values, pa.large_binary())
+        return binary.cast(pa.large_string()) if text_family(type) == "str" else binary
+    if set(map(len, values)) != {stored.itemsize}:
+        raise ValueError(values)
+    return pa.array(np.frombuffer(b"".join(values), stored)).cast(type)
 
 
 def _stated(type: Any, chunks: list[Statistics]) -> tuple[Kind, bool]:

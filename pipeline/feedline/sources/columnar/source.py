@@ -45,11 +45,11 @@ class FromParquet(CountedTable, op="from_parquet"):
     """The rows of Parquet or Arrow files, as dicts by column name."""
 
     @cached_property
-    def _partitions(self) -> list[dict[str, Any]]:
+    def partitions(self) -> list[dict[str, Any]]:
         return partitions_of(self.files, self.listing.paths)
 
     def data_identity(self) -> Any:
-        return {**self.listing.identity, "partitions": digest(self._partitions)}
+        return {**self.listing.identity, "partitions": digest(self.partitions)}
 
     def layout(self, file: int) -> Layout:
         with StoredFile(self.listing, file) as stored:
@@ -87,7 +87,7 @@ class FromParquet(CountedTable, op="from_parquet"):
         for table in self._samples(file, layout, unsure) if unsure else ():
             for name in unsure:
                 parts[name] = merged([parts[name], arrow.kind_of(table[name], name)])
-        for name, value in self._partitions[file].items():
+        for name, value in self.partitions[file].items():
             parts.setdefault(name, kind_of_values([value]))
         return Contents(Kind(STRUCT, parts=parts), sum(layout.rows), layout.damage)
 
@@ -143,7 +143,7 @@ class FromParquet(CountedTable, op="from_parquet"):
             return self.failed(file, rows, table)
         arrays = {
             name: pa.repeat(value, len(rows))
-            for name, value in self._partitions[file].items()
+            for name, value in self.partitions[file].items()
             if self.wants(name)
         }
         arrays.update(zip(table.column_names, table.columns, strict=True))
@@ -159,10 +159,10 @@ class FromParquet(CountedTable, op="from_parquet"):
         def conversions(groups: range, step: int) -> Iterator[Task]:
             for piece in self._pieces(file, layout, groups, self._names(layout)):
                 for first in range(max(piece.start, start), piece.stop, step):
-                    yield partial(converted, piece, first, min(first + step, piece.stop))
+                    yield first, partial(converted, piece, first, min(first + step, piece.stop))
 
         def whole(groups: range) -> Block:
-            return concat_blocks([task() for task in conversions(groups, 2 * MOST_ROWS)])
+            return concat_blocks([work() for _, work in conversions(groups, 2 * MOST_ROWS)])
 
         for groups in layout.parts:
             if layout.starts[groups.stop] <= start:
@@ -170,7 +170,7 @@ class FromParquet(CountedTable, op="from_parquet"):
             if layout.is_large(groups[-1]):
                 yield from conversions(groups, MOST_ROWS)
             else:
-                yield partial(whole, groups)
+                yield max(int(layout.starts[groups.start]), start), partial(whole, groups)
 
     def gather(self, file: int, rows: Indices) -> Block:
         def index() -> tuple[Layout, Indices]:

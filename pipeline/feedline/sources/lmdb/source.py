@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.elements.block import Block, Cursor, Origins, concat_blocks
+from feedline.elements.block import Block, Cursor, concat_blocks
 from feedline.elements.columns import Column, Dense, Strings
+from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from feedline.elements.block import Block, Origins
+from feedline.elements.block import Block
+from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import as_spec
 from feedline.graph.context import Context
@@ -174,11 +175,11 @@ class Archive:
         return Unreadable(f"{self._shown} is damaged ({how}); restore it, or save it again")
 
 
+def origins(shown: str, slots: Indices) -> Origins:
+    return Origins.of(_as_files(shown), "element", 0, slots)
+
+
 @lru_cache
 def _as_files(shown: str) -> tuple[str]:
-    """One object for one name, since only such origins survive when blocks are joined."""
+    """One object for one name, as such origins are the cheapest to join."""
     return (shown,)
-
-
-def origins(shown: str, slots: Indices) -> Origins:
-    return Origins(_as_files(shown), "element", slots)

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.elements.block import Block, Origins
+from feedline.elements.block import Block
+from feedline.elements.origins import Origins
 from feedline.elements.tree import Tree
+from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import argument, derived, expected, text
 from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN
@@ -92,6 +94,7 @@ class FromSql(Table, op="from_sql"):
         deadline = time.monotonic() + BUILD_SECONDS
 
         def check() -> None:
+            check_wanted()
             if time.monotonic() > deadline:
                 raise RunError(
                     f"the query took more than the limit of {BUILD_SECONDS} s to show its "

@@ -102,7 +102,7 @@ def kind_of(array: Any, name: str, depth: int = 0) -> Kind:
         size = getattr(type, "list_size", None)
         item = kind_of(_items(array, None)[0], name, deeper(depth))
         return Kind(LIST, gaps, size=size, parts={ITEM: item})
-    if family := _text_family(type):
+    if family := text_family(type):
         return Kind(family, gaps)
     if pa.types.is_nested(type) or pa.types.is_interval(type):
         raise SpecError(f"the column {name!r} is {type}, which has no dtype; see `columns`")
@@ -123,7 +123,7 @@ def _reaches_rounding(values: NDArray[Any]) -> bool:
     return bool(len(values)) and not -EXACT <= int(values.min()) <= int(values.max()) <= EXACT
 
 
-def _text_family(type: Any) -> str | None:
+def text_family(type: Any) -> str | None:
     if pa.types.is_string(type) or pa.types.is_large_string(type):
         return "str"
     tests = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
@@ -197,13 +197,18 @@ def _convert(array: Any, target: Target, axes: tuple[Axis, ...], errors: dict[in
     if target.found == LIST:
         items, axis = _items(array, target.size)
         return _convert(items, target.parts[ITEM], (*axes, axis), errors)
-    column, misfits = (text_column if target.dtype.kind in "US" else _dense_column)(array, target)
+    column, misfits = leaf_column(array, target)
     rows = np.array(list(misfits), np.int64)
     for axis in reversed(axes) if misfits else ():
         rows = rows // axis if isinstance(axis, int) else np.searchsorted(axis, rows, "right") - 1
     for row, cause in zip(rows.tolist(), misfits.values(), strict=True):
         errors.setdefault(row, cause)
     return _along(column.as_dense().array, axes) if axes else column
+
+
+def leaf_column(array: Any, target: Target) -> tuple[Dense | Strings, dict[int, str]]:
+    """A row for every value, and the errors of those whose row is void."""
+    return (text_column if target.dtype.kind in "US" else _dense_column)(array, target)
 
 
 def _along(values: NDArray[Any], axes: tuple[Axis, ...]) -> Column:
@@ -233,7 +238,7 @@ def text_column(array: Any, target: Target) -> tuple[Strings, dict[int, str]]:
     misfits = {}
     if pa.types.is_nested(array.type):
         array, misfits = pa.nulls(len(array)), _all_misfit(array, target)
-    is_binary = _text_family(array.type) == "bytes"
+    is_binary = text_family(array.type) == "bytes"
     array = array.cast(pa.large_binary() if is_binary else pa.large_string())
     if array.null_count:
         filler = target.default or b""
@@ -249,12 +254,12 @@ def text_column(array: Any, target: Target) -> tuple[Strings, dict[int, str]]:
 def _dense_column(array: Any, target: Target) -> tuple[Dense, dict[int, str]]:
     dtype, type, gaps = target.dtype, array.type, _gaps(array)
     misfit: Any
-    if target.declared and dtype.kind in "iuf" and _text_family(type) == "str":
+    if target.declared and dtype.kind in "iuf" and text_family(type) == "str":
         no_numbers: dict[int, str] = {}
         numbers = array_of(array.to_pylist(), target._replace(found="str"), no_numbers)
         column, misfits = _dense_column(numbers, target)
         return column, misfits | no_numbers
-    if dtype.kind == "M" and _text_family(type) == "str":
+    if dtype.kind == "M" and text_family(type) == "str":
         values = parse_times(array)
         misfit = np.isnat(values)
     elif pa.types.is_primitive(type) > pa.types.is_null(type) or pa.types.is_decimal(type):

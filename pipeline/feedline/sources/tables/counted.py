@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from feedline import keys
-from feedline.elements.block import Block, Origins, concat_blocks
+from feedline.elements.block import Block, concat_blocks
+from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
@@ -29,7 +30,8 @@ from feedline.sources.tables.targets import Table, absent_name
 from feedline_wire import SpecError
 
 T = TypeVar("T")
-Task = Callable[[], Block]
+Task = tuple[int, Callable[[], Block]]
+"""The first row that some work makes, and that work."""
 _MOST_ROWS = 1 << 40  # of a file, as `Origins` counts them
 
 
@@ -138,25 +140,33 @@ class CountedTable(Table, ListedSource):
         return order, offsets_of(self._slots[order])
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        return self.run_on(ctx, state, self.layout)
+
+    def run_on(self, ctx: Context, state: Any, layout_of: Callable[[int], Any]) -> Iterator[Block]:
+        """The rows that these layouts lead to. A file may have None."""
         position, limit = state or 0, ctx.pace(self).limit
         order, starts = self._order(ctx)
-        skips = dict(zip(order.tolist(), np.maximum(position - starts, 0).tolist(), strict=False))
+        files = list(zip(order.tolist(), starts.tolist(), strict=False))
 
         def tasks() -> Iterator[Task]:
-            unread = (file for file, skip in skips.items() if skip < self._ends[file][0])
-            layouts = ahead(self.layout, unread, self.listing.is_remote)
-            for file, skip in skips.items():
-                rows, damage = self._ends[file]
-                if skip < rows:
-                    yield from self.tasks(file, next(layouts), skip)
+            unread = (f for f, start in files if max(position - start, 0) < self._ends[f][0])
+            layouts = ahead(layout_of, unread, self.listing.is_remote)
+            for file, start in files:
+                (rows, damage), skip = self._ends[file], max(position - start, 0)
+                if skip < rows and (layout := next(layouts)) is not None:
+                    yield from ((start + row, work) for row, work in self.tasks(file, layout, skip))
                 if damage and skip <= rows:
-                    yield partial(self.failed, file, np.array([rows]), damage)
+                    yield start + rows, partial(self.failed, file, np.array([rows]), damage)
 
-        workers = self.num_parallel_reads
-        for block in ctx.parallel(self, lambda task: task(), tasks(), workers):
+        def done(task: Task) -> Block:
+            return task[1]().at(task[0])
+
+        for block in ctx.parallel(self, done, tasks(), self.num_parallel_reads):
+            if len(block) <= limit:
+                yield block
+                continue
             for start in range(0, len(block), limit):
-                yield block.slice(start, start + limit).at(position + start)
-            position += len(block)
+                yield block.slice(start, start + limit).at(block.state + start)
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         if not len(indices):
