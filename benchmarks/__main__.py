@@ -9,7 +9,8 @@ workload defines is a failure.
   tfdata         tuned by hand: batches before parsing, no autotuner, a pipeline for each core
   tfdata-plain   the steps element by element, with AUTOTUNE and prefetch
   tfservice      the tuned pipeline on the tf.data service, in another process
-  torch          a DataLoader of whole batches, where that is competitive
+  torch          PyTorch's DataLoader, where that is competitive
+  grain, spdl, ray   Grain, SPDL and Ray Data, likewise; give Ray a --warm-up of 4 s
   datasets       Hugging Face `datasets`, streaming, tuned to keep tokens in Arrow and NumPy
   datasets-plain the same with batched maps over lists, as it is usually written
   limit          bare NumPy, Arrow, JPEG or socket calls on all cores, with no framework
@@ -20,7 +21,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.definitions.workloads import TOKENIZER, WORKLOADS
+from benchmarks.definitions.workloads import PICTURES, TOKENIZER, WORKLOADS
 from benchmarks.harness.contest import Contest, command_line, one_of, positive
 from benchmarks.harness.job import Contestant, Job
 from benchmarks.harness.launch import CHECKOUT, WORK
@@ -48,7 +49,10 @@ ENTRIES = {
     "tfdata-plain": Entry("peers.tfdata:plain", LOCAL - {"tokens", "photos-reduced"}),
     "datasets": Entry("peers.huggingface:tuned", ("tokens",)),
     "datasets-plain": Entry("peers.huggingface:plain", ("tokens",)),
-    "torch": Entry("peers.pytorch:tuned", ("csv", "arrays")),
+    "torch": Entry("peers.pytorch:tuned", ("csv", "arrays", *PICTURES)),
+    "grain": Entry("peers.grain_loader:tuned", LOCAL - {"csv", "sparse", "tokens"}),
+    "spdl": Entry("peers.spdl_loader:tuned", PICTURES),
+    "ray": Entry("peers.ray_data:tuned", ("scalars", "csv", "arrays", *PICTURES)),
     "limit": Entry(
         "peers.limit:on_all_cores", WORKLOADS.keys() - {"examples", "sequences", "tokens"}
     ),

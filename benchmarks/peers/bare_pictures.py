@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cv2
@@ -38,13 +38,44 @@ def augmented(data: bytearray, reduced: bool) -> np.ndarray:
     return cv2.flip(picture, 1) if random.random() < 0.5 else picture
 
 
+def jpeg_paths(data: str, workload: str) -> list[str]:
+    return sorted(map(str, folder_of(data, workload).glob("tree/*/*.jpg")))
+
+
+def shuffled_paths(data: str, workload: str) -> Iterator[list[str]]:
+    paths = jpeg_paths(data, workload)
+    return ([paths[i] for i in chosen] for chosen in shuffled_indices(len(paths), BULK_SHAPE[0]))
+
+
+def load_picture(workload: str, path: str) -> tuple[np.ndarray, int]:
+    cv2.setNumThreads(0)
+    picture = augmented(bytearray(Path(path).read_bytes()), workload.endswith("reduced"))
+    return picture, int(Path(path).parent.name)
+
+
+def load_pictures(workload: str, paths: Iterable[str]) -> Batch:
+    """A batch, but for its normalization."""
+    return tuple(map(np.array, zip(*(load_picture(workload, path) for path in paths), strict=True)))
+
+
+def normalize(picture: np.ndarray, target: np.ndarray) -> None:
+    target[...] = picture
+    target *= GAIN
+    target += BIAS
+
+
+def normalized(batch: Batch) -> Batch:
+    pictures = np.empty(BULK_SHAPE, np.float32)
+    for picture, target in zip(np.asarray(batch[0]), pictures, strict=True):
+        normalize(picture, target)
+    return pictures, batch[1]
+
+
 def batches(workload: str, data: str, core: int) -> Iterator[list[Batch]]:
-    paths = sorted(folder_of(data, workload).glob("tree/*/*.jpg"))
     buffers = itertools.cycle(np.empty((3, *BULK_SHAPE), np.float32))
-    for indices, batch in zip(shuffled_indices(len(paths), BULK_SHAPE[0]), buffers, strict=True):
-        chosen: list[Path] = [paths[i] for i in indices]
-        for path, target in zip(chosen, batch, strict=True):
-            target[...] = augmented(bytearray(path.read_bytes()), workload.endswith("reduced"))
-            target *= GAIN
-            target += BIAS
-        yield [(batch, np.array([int(path.parent.name) for path in chosen]))]
+    for paths, batch in zip(shuffled_paths(data, workload), buffers, strict=True):
+        labels = np.empty(len(paths), np.int64)
+        for index, path in enumerate(paths):
+            picture, labels[index] = load_picture(workload, path)
+            normalize(picture, batch[index])
+        yield [(batch, labels)]

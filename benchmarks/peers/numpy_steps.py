@@ -1,7 +1,8 @@
-"""The steps in NumPy and Arrow, on whole batches, that PyTorch and the limit share."""
+"""The steps in NumPy and Arrow, on whole batches, that several peers share."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow.csv
@@ -17,10 +18,14 @@ def read_clicks(path: str) -> Batch:
         pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 24),
         convert_options=pyarrow.csv.ConvertOptions(column_types=CLICK_DTYPES, null_values=[]),
     )
-    dense = np.log1p(np.array([table[name].to_numpy() for name in FLOATS], np.float32))
-    ids = np.array([table[name].to_numpy() for name in INTS], np.int64)
+    return click_features({name: table[name].to_numpy() for name in CLICK_DTYPES})
+
+
+def click_features(columns: Mapping[str, Any]) -> Batch:
+    dense = np.log1p(np.array([columns[name] for name in FLOATS], np.float32))
+    ids = np.array([columns[name] for name in INTS], np.int64)
     ids -= ids // 100000 * 100000  # NumPy vectorizes // but not %
-    return dense.T.copy(), ids.T.copy(), table["label"].to_numpy()
+    return dense.T.copy(), ids.T.copy(), np.asarray(columns["label"], np.int64)
 
 
 def csv_batches(paths: list[str]) -> Iterator[list[Batch]]:

@@ -9,8 +9,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from benchmarks.definitions.burn import BATCH_SIZE, Burn
-from benchmarks.definitions.workloads import ENDLESS, labelled_images, shards
+from benchmarks.definitions.workloads import CORES, ENDLESS, PICTURES, labelled_images, shards
 from benchmarks.harness.job import Batches
+from benchmarks.peers.bare_pictures import load_picture, normalized, shuffled_paths
 from benchmarks.peers.numpy_steps import Batch, csv_batches, shuffled_indices, unit_images
 
 
@@ -31,9 +32,14 @@ class Computed(Dataset):
 
 
 def tuned(workload: str, data: str) -> Batches:
-    """Whole batches and no workers, which is the fastest for both of its workloads."""
+    """Whole batches and no workers, but for pictures, which workers send as uint8."""
     torch.set_num_threads(1)
-    if workload == "csv":
+    if workload in PICTURES:
+        pictures, paths = functools.partial(load_picture, workload), shuffled_paths(data, workload)
+        yield from map(
+            normalized, DataLoader(Computed(pictures), batch_sampler=paths, num_workers=CORES)
+        )
+    elif workload == "csv":
         yield from DataLoader(Clicks(shards(data, workload)), batch_size=None)
     else:
         images, labels = labelled_images(data)
