@@ -8,6 +8,7 @@ from functools import cached_property
 from io import FileIO
 from typing import Any, TypeVar
 
+from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import argument, expected
 from feedline.graph.scope import current_scope
 from feedline.sources.access import Access
@@ -105,7 +106,13 @@ class Listing:
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Work that reads some of the files: side by side, if it waits for a network."""
-        return side_by_side(work, items) if self.is_remote else list(map(work, items))
+        if self.is_remote:
+            return side_by_side(work, items)
+        results = []
+        for item in items:
+            check_wanted()
+            results.append(work(item))
+        return results
 
     @property
     def digests(self) -> list[str]:
@@ -116,6 +123,7 @@ class Listing:
                 with self.open(index)[0] as file:
                     return self._digest(file, index)
 
+            check_wanted()
             if self._is_too_many or self._access.remote(self.paths[index]):
                 described = f"{self.sizes[index]}@{self.versions[index]}"
                 return hashlib.sha256(described.encode()).hexdigest()[:16]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
+from feedline.expr.stopping import check_wanted
 from feedline.sources.access import Access, Entry
 from feedline.sources.ahead import side_by_side
 from feedline.sources.remote import urls
@@ -142,6 +143,7 @@ class _Search:
 
     def _status(self, path: str) -> Status | None:
         if path not in self._known:
+            check_wanted()
             self._known[path] = self._access.status(path)
         return self._known[path]
 

@@ -17,6 +17,7 @@ from feedline.elements.origins import Home, Origins
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
+from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import Workers, choice, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Node
@@ -149,6 +150,7 @@ class FileSource(ListedSource):
         """About `size` bytes of records, or one that is larger. None at the end of the file."""
         offset = stream.offset
         while not stream.finished:
+            check_wanted()
             cut = self.cut(stream, layout, size)
             if stream.offset > offset or cut.records.size:
                 stream.finished |= stream.complete and not stream.peek(1) and not stream.damage

@@ -37,8 +37,8 @@ def sampled_streams(source: FileSource) -> Iterator[tuple[int, Stream, int]]:
     """Opens files one by one. Gives each with its index and how many bytes of it to read."""
     files, whole = sampled_files(source.listing), is_small(source.listing)
     budget = MOST_DECODED
-    for file in files:
-        with source.open_file(file) as stream:
+    for file, contents in zip(files, source.small_files(files), strict=True):
+        with source.open_file(file, contents) as stream:
             if budget > 0:
                 yield file, stream, budget if whole else SAMPLED_BYTES // len(files)
             budget -= stream.offset if whole else 0
