@@ -6,7 +6,7 @@ from typing import Any
 
 from feedline.elements.block import Block
 from feedline.elements.segments import Indices
-from feedline.graph.arguments import argument, as_text, expected
+from feedline.graph.arguments import INT64_MAX, argument, as_text, derived, expected
 from feedline.graph.context import Context
 from feedline.graph.node import Node
 from feedline.operators.passing import Unchanged
@@ -37,6 +37,8 @@ class Measuring(Unchanged):
     """A step that must see the same elements with and without the optimizer's rules."""
 
     tag: str = argument(_as_name, _NAME_SCHEMA)
+    wanted: int | None = derived()
+    """The most elements that later steps take from one pass, where that is known."""
 
     def record(self, aggregator: StatsAggregator, name: str, block: Block, seconds: float) -> None:
         """Takes note of a block with at least one row, which the input took so long to give."""
@@ -49,9 +51,14 @@ class Measuring(Unchanged):
         return block
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        began = time.perf_counter()
+        began, left = time.perf_counter(), INT64_MAX if self.wanted is None else self.wanted
         for block in super().run(ctx, state):
-            self.note(ctx, block, time.perf_counter() - began)
+            seconds = time.perf_counter() - began
+            if block.rows <= left:
+                self.note(ctx, block, seconds)
+            elif left > 0:
+                self.note(ctx, block.good().slice(0, left), seconds * left / len(block))
+            left -= block.rows
             yield block
             began = time.perf_counter()
 
