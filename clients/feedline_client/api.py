@@ -25,6 +25,7 @@ from feedline_wire.decoding import Decoder, Event
 from feedline_wire.errors import error_named
 from feedline_wire.framing import MEDIA_TYPE
 
+ANALYZE_SECONDS = 3.0
 _BUSY = (429, 503)
 _GATEWAY_FAILURES = (502, 504)
 
@@ -54,6 +55,11 @@ class Api:
     def register(self, pipeline: Any, name: str | None) -> Steps[dict[str, Any]]:
         body = yield from off_loop(lambda: _packed_spec(pipeline, name))
         return dict((yield from self.call("POST", "/pipelines", body)))
+
+    def explain(self, pipeline: str, format: str, analyze: float) -> Steps[Any]:
+        span = ANALYZE_SECONDS if analyze is True else analyze or 0
+        path = path_of(pipeline, "/explain", format=format, analyze=span)
+        return (yield from self.call("GET", path))["explain"]
 
     def analyze(self, pipelines: Iterable[str], question: Mapping[str, Any]) -> Steps[Any]:
         query = urlencode({"pipeline": list(pipelines), **question}, doseq=True, errors="replace")

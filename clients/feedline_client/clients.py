@@ -153,6 +153,12 @@ class Client(_BaseClient[Stream]):
         """A pipeline's `stages` and `readers`, and the `verdict` on what limits its rate."""
         return dict(run(self._ask(Api.call, "GET", path_of(pipeline, "/stats"))))
 
+    def explain(
+        self, pipeline: str, format: Literal["text", "mermaid"] = "text", analyze: float = False
+    ) -> str:
+        """A pipeline's plan, as `Dataset.explain` shows it. `analyze` runs it on the server."""
+        return str(run(self._ask(Api.explain, pipeline, format, analyze)))
+
     def analyze(self, *pipelines: str, **question: Any) -> Answer:
         """The graph analyzer's report on these pipelines, or on all.
 
@@ -193,6 +199,11 @@ class AsyncClient(_BaseClient[AsyncStream]):
 
     async def stats(self, pipeline: str) -> Answer:
         return dict(await self._get(path_of(pipeline, "/stats")))
+
+    async def explain(
+        self, pipeline: str, format: Literal["text", "mermaid"] = "text", analyze: float = False
+    ) -> str:
+        return str(await run_async(self._ask(Api.explain, pipeline, format, analyze)))
 
     async def analyze(self, *pipelines: str, **question: Any) -> Answer:
         return dict(await run_async(self._ask(Api.analyze, pipelines, question)))

@@ -7,7 +7,7 @@ from feedline_service.draining import RefuseWhileDraining
 from feedline_service.monitoring.signin import Sessions, SignIn
 from feedline_service.openapi import describe_api
 from feedline_service.refusals import add_refusals
-from feedline_service.routes import analyzing, elements, health, monitoring, pipelines, streams
+from feedline_service.routes import analyzing, elements, explaining, health, monitoring, pipelines, streams
 from feedline_service.service import Service
 
 
@@ -18,7 +18,7 @@ def create_app(service: Service, sessions: Sessions) -> FastAPI:
     app.add_middleware(SignIn, sessions=sessions)
     app.add_middleware(RefuseWhileDraining, drain=service.drain)
     add_refusals(app)
-    for routes in (health, pipelines, streams, elements, monitoring, analyzing):
+    for routes in (health, pipelines, streams, elements, explaining, monitoring, analyzing):
         app.include_router(routes.router)
     describe_api(app)
     return app

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -67,20 +67,27 @@ def register(
     url: Url = _DEFAULT_URL,
 ) -> None:
     """Register a pipeline, and print its description as JSON."""
-    description = Client(url).register(_read_spec(spec), name)
-    del description["explain"]
-    print(json.dumps(description, indent=2))
+    print(json.dumps(Client(url).register(_read_spec(spec), name), indent=2))
 
 
 @app.command()
 def explain(
-    target: Target, url: Url = _DEFAULT_URL, data: Data = None, functions: Functions = None
+    target: Target,
+    format: Annotated[Literal["text", "mermaid"], typer.Option(help="Or a flowchart.")] = "text",
+    analyze: Annotated[
+        bool, typer.Option("--analyze", help="Run it briefly, and show where the time goes.")
+    ] = False,
+    seconds: Annotated[float | None, typer.Option(help="For how long. Default: 3.")] = None,
+    url: Url = _DEFAULT_URL,
+    data: Data = None,
+    functions: Functions = None,
 ) -> None:
     """Show a pipeline's plan before and after optimizing, and the rules that fired."""
     if _is_spec_file(target):
-        say(_local_dataset(target, _settings(data=data, functions=functions)).explain())
+        dataset = _local_dataset(target, _settings(data=data, functions=functions))
+        say(dataset.explain(format, seconds or analyze))
     else:
-        say(Client(url).describe(target)["explain"])
+        say(Client(url).explain(target, format, seconds or analyze))
 
 
 @app.command()

@@ -13,7 +13,7 @@ from types import FrameType
 
 import uvicorn
 
-from feedline.runtime.budget import BUDGET
+from feedline.runtime.budget import BUDGET, machine_memory
 from feedline.runtime.cores import CORES, machine_cores
 from feedline_service.app import create_app
 from feedline_service.auth import Tokens, announced
@@ -99,9 +99,8 @@ def listening(settings: Settings) -> Iterator[Server]:
                 f"cannot keep state in {settings.state}: {error}; give --state"
             ) from None
         stack.enter_context(announced(listener.getsockname()[1], settings.state))
-        if settings.memory_budget:
-            stack.callback(setattr, BUDGET, "limit", BUDGET.limit)
-            BUDGET.limit = int(settings.memory_budget)
+        stack.callback(setattr, BUDGET, "limit", BUDGET.limit)
+        BUDGET.limit = int(settings.memory_budget or machine_memory() // 2)
         stack.callback(setattr, CORES, "limit", CORES.limit)
         CORES.limit = settings.cpu_budget or machine_cores()
         stack.enter_context(settings.holding_functions())

@@ -70,6 +70,15 @@ def test_ctrl_c_stops_a_server_with_open_streams(tmp_path):
             assert (server.stop(signal.SIGINT), server.log()) == (0, "")
 
 
+def test_explain_draws_and_measures(feedline, server, client):
+    id = client.register(SPEC)["id"]
+    for target in ("spec.json", id):
+        drawn = feedline("explain", target, "--format", "mermaid", "--url", server.url)
+        assert drawn == fl.Dataset.from_spec(SPEC).explain("mermaid") + "\n"
+        measured = feedline("explain", target, "--analyze", "--url", server.url)
+        assert "5 elements" in measured
+
+
 def test_the_demo_trains_a_model():
     result = subprocess.run([*COMMAND, "demo"], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -7,9 +7,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import httpx
+import psutil
 
 from feedline_client import Client
 
@@ -45,6 +47,17 @@ class ServerProcess:
         finally:
             self.process.kill()
             self.process.stdout.close()
+
+    def comes_to_rest(self):
+        """Waits until it stops computing. Its own clock decides, so a loaded machine is no harm."""
+        process = psutil.Process(self.process.pid)
+        began = latest = sum(process.cpu_times()[:2])
+        while True:
+            time.sleep(0.2)
+            before, latest = latest, sum(process.cpu_times()[:2])
+            if latest == before:
+                return
+            assert latest - began < 20, "the server goes on computing"
 
     def log(self, routine=False):
         """Its standard error: by default, without the lines about what went well."""

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from feedline_service.flags import Flag, flags_of, spelled
+from feedline_service.memory import memory_ceiling
 from feedline_service.monitoring.logs import json_logs
 from feedline_service.server import listening
 from feedline_service.settings import Settings
@@ -52,7 +53,8 @@ def _run(settings: Settings) -> None:
         print(f"Feedline is serving at {server.url}")
         link = server.sessions.link(server.url)
         print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
-        server.run()
+        with memory_ceiling(settings.max_element_size):
+            server.run()
 
 
 def _allow_many_connections() -> None:

@@ -2,22 +2,22 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from feedline.api.explaining import MOST_ANALYZE_SECONDS, Format
-from feedline_service.routes.common import Served, json_response
-from feedline_service.streaming import on_thread
+from feedline_service.routes.common import AS_STREAM, Served, errand, json_response
 
-router = APIRouter()
+router = APIRouter(dependencies=AS_STREAM)
 
 
 @router.get("/pipelines/{pipeline}/explain")
 async def explain(
     pipeline: str,
+    request: Request,
     service: Served,
     format: Format = "text",
     analyze: Annotated[float, Query(ge=0, le=MOST_ANALYZE_SECONDS)] = 0,
 ) -> Response:
     """The plan before and after optimizing. `analyze` runs it for that many seconds."""
-    found = await on_thread(service.registry.find, pipeline)
-    return json_response({"explain": await on_thread(found.dataset.explain, format, analyze)})
+    found = await errand(request, service.registry.find, pipeline)
+    return json_response({"explain": await errand(request, found.dataset.explain, format, analyze)})

@@ -1,0 +1,50 @@
+"""The ceiling on a server's memory, for what the budget does not count: work in progress."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from feedline.expr.stopping import ROOM_CHECKS
+from feedline.runtime.budget import BUDGET, machine_memory
+from feedline_wire import RunError
+
+_LARGEST_AT_ONCE = 4
+_OF_THE_MACHINE = 0.85
+_FRESH_SECONDS = 0.01
+
+
+class _Ceiling:
+    def __init__(self, largest: int) -> None:
+        self._process = psutil.Process()
+        self._read()
+        wanted = self._used + BUDGET.limit + _LARGEST_AT_ONCE * largest
+        self._most = min(wanted, _OF_THE_MACHINE * machine_memory())
+
+    def check(self, nbytes: float) -> None:
+        if time.monotonic() > self._stale:
+            self._read()
+        # Twice, as most work copies. So the largest is refused first, and the rest goes on.
+        if self._used + 2 * nbytes > self._most:
+            raise RunError(
+                f"the server has no room for {nbytes / 1e6:,.0f} MB more: it uses "
+                f"{self._used / 1e6:,.0f} MB of the {self._most / 1e6:,.0f} MB that "
+                "--memory-budget, --max-element-size and its machine allow; make smaller elements "
+                "or batches"
+            )
+
+    def _read(self) -> None:
+        memory = self._process.memory_info()
+        self._used = memory.rss - getattr(memory, "shared", 0)  # mapped files can be given back
+        self._stale = time.monotonic() + _FRESH_SECONDS
+
+
+@contextmanager
+def memory_ceiling(largest_element: int) -> Iterator[None]:
+    """Fails the work that would pass it, rather than let the kernel end the whole process."""
+    ROOM_CHECKS.append(check := _Ceiling(largest_element).check)
+    try:
+        yield
+    finally:
+        ROOM_CHECKS.remove(check)
