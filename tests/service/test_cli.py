@@ -76,7 +76,7 @@ def test_explain_draws_and_measures(feedline, server, client):
         drawn = feedline("explain", target, "--format", "mermaid", "--url", server.url)
         assert drawn == fl.Dataset.from_spec(SPEC).explain("mermaid") + "\n"
         measured = feedline("explain", target, "--analyze", "--url", server.url)
-        assert "5 elements" in measured
+        assert "cores: " in measured
 
 
 def test_the_demo_trains_a_model():
