@@ -2,13 +2,14 @@
 
 import os
 import weakref
-from time import perf_counter
+from contextlib import closing
 from typing import Any
 
 from feedline_client import reporting
 from feedline_client.progress import ProgressBar
 from feedline_client.reading import Reading
-from feedline_client.steps import Steps
+from feedline_client.steps import Steps, run, run_async
+from feedline_wire import FeedlineError
 from feedline_wire.stopwatch import Stopwatch
 
 
@@ -20,23 +21,35 @@ class Meter:
         self._reading = reading
         self._fetching, self._silence = Stopwatch(), Stopwatch()
         self._waiting = self._fetching
-        self._began: float | None = None
-        self._ended: float | None = None
+        self._passing, self._is_running = Stopwatch(), False
         self._first_wait: float | None = None
         self._bar: ProgressBar | None = None
         self._process = os.getpid()
         weakref.finalize(owner, self.end)
 
+    def run(self, steps: Steps[None]) -> None:
+        """Runs the steps up to their next pause, which the trainer waits for."""
+        with closing(self.timing(steps)) as timed:
+            run(timed)
+
+    async def run_async(self, steps: Steps[None]) -> None:
+        with closing(self.timing(steps)) as timed:
+            await run_async(timed)
+
     def timing(self, steps: Steps[None]) -> Steps[None]:
-        """The steps up to their next pause, which the trainer waits for."""
-        if self._began is None:
+        """Closing it leaves `steps` as they are, to be run again."""
+        if not self._is_running:
             self._begin()
-        with self._fetching:
-            for step in steps:
-                if step is None:
-                    break
-                with self._silence:
-                    yield step
+        try:
+            with self._fetching:
+                for step in steps:
+                    if step is None:
+                        break
+                    with self._silence:
+                        yield step
+        except FeedlineError:
+            self.end()  # until the trainer tries again
+            raise
         if self._first_wait is None and self._reading.place.ready:
             self._first_wait = self._fetching.seconds
         if self._reading.finished:
@@ -48,15 +61,17 @@ class Meter:
         return self._waiting
 
     def end(self) -> None:
-        if self._began is None or self._ended is not None or self._process != os.getpid():
+        if not self._is_running or self._process != os.getpid():
             return
-        self._ended = perf_counter()
+        self._is_running = False
+        self._passing.stop()
         if self._bar:
             self._bar.close()
         reporting.hurry()
 
     def _begin(self) -> None:
-        self._began = perf_counter()
+        self._is_running = True
+        self._passing.start()
         subscription = self._reading.subscription
         reporting.follow(subscription, self._reading.id, self._report)
         if subscription.progress:
@@ -72,10 +87,9 @@ class Meter:
         return -(-self._position // self._reading.subscription.stride)
 
     def _report(self) -> dict[str, Any]:
-        ended = self._ended
-        waiting = self._waiting.seconds
+        ended, waiting = not self._is_running, self._waiting.seconds
         return {
-            "ended": ended is not None,
+            "ended": ended,
             "epoch": self._reading.epoch,
             "position": self._position,
             "step": self._step,
@@ -83,5 +97,5 @@ class Meter:
             "first_wait_seconds": min(self._first_wait or waiting, waiting),
             "fetching_seconds": self._fetching.seconds,
             "silent_seconds": self._silence.seconds,
-            "seconds": (ended or perf_counter()) - (self._began or 0),
+            "seconds": self._passing.seconds,
         }

@@ -12,15 +12,17 @@ class Stopwatch:
         self._inside = 0
         self._reading: tuple[float, float | None] = (0.0, None)  # replaced as a whole
 
-    def __enter__(self) -> None:
+    def start(self) -> None:
         if not self._inside:
             self._reading = (self._reading[0], perf_counter())
         self._inside += 1
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def stop(self, *_: object) -> None:
         self._inside -= 1
         if not self._inside:
             self._reading = (self.seconds, None)
+
+    __enter__, __exit__ = start, stop
 
     @property
     def seconds(self) -> float:

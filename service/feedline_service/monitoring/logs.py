@@ -11,6 +11,8 @@ from logging.handlers import QueueHandler
 from threading import Thread
 from typing import Any
 
+from feedline_wire.hiding import hidden
+
 _MOST_UNWRITTEN = 10_000
 _FLUSH_SECONDS = 1.0
 
@@ -44,7 +46,12 @@ class _JsonLines(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line, default=str)  # ASCII, so no text can end a line or steer a terminal
+        # It is ASCII, so no text can end a line or steer a terminal.
+        return json.dumps({key: _shown(value) for key, value in line.items()})
+
+
+def _shown(value: Any) -> Any:
+    return value if value is None or isinstance(value, int | float) else hidden(str(value))
 
 
 class _Lossy(QueueHandler):

@@ -66,9 +66,11 @@ _OTHER = {
 HELP = _SERVER | _PIPELINE | _RANK | _STAGE | _OTHER
 
 
-def exposition(descriptions: Sequence[Figures], readings: Mapping[str, Readings]) -> bytes:
+def exposition(
+    descriptions: Sequence[Figures], readings: Mapping[str, Readings], open_streams: int
+) -> bytes:
     scrape = _Scrape()
-    scrape.add_server(len(descriptions), list(readings.values()))
+    scrape.add_server(len(descriptions), open_streams)
     for description in descriptions:
         if description["id"] in readings:
             scrape.add_pipeline(description, readings[description["id"]])
@@ -97,10 +99,10 @@ class _Scrape:
         texts = {label: printable(str(text)) for label, text in labels.items()}
         self._families[name].add_sample(f"feedline_{name}{suffix}", texts, value)
 
-    def add_server(self, pipelines: int, watched: Sequence[Readings]) -> None:
+    def add_server(self, pipelines: int, open_streams: int) -> None:
         self._add("build_info", 1, {"version": release()})
         self._add("pipelines", pipelines, {})
-        self._add("open_streams", sum(r["active"] for each in watched for r in each.readers), {})
+        self._add("open_streams", open_streams, {})
         self._add("memory_budget_bytes", BUDGET.limit, {})
         for use in ("held", "queued", "cached"):
             self._add("memory_used_bytes", getattr(BUDGET, use), {"use": use})

@@ -31,8 +31,7 @@ class Report(BaseModel):
 
     def follows(self, last: Self) -> bool:
         """Reports can overtake each other, and a counter must never fall."""
-        has_grown = self.seconds >= last.seconds and self.waiting_seconds >= last.waiting_seconds
-        return has_grown and not last.ended
+        return self.seconds >= last.seconds and self.waiting_seconds >= last.waiting_seconds
 
 
 class Totals(NamedTuple):

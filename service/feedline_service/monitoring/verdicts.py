@@ -59,7 +59,14 @@ def _seats(readers: Sequence[Reader]) -> dict[Seat, Totals]:
         since = recently if seat in taken else min(began, recently)
         if reader.is_live or (reader.world_size in worlds and reader.last_seen >= since):
             seats[seat].append(reader.lately())
-    return {seat: Totals.sum(parts) for seat, parts in seats.items()}
+    # A stream that was left open, as in a notebook, must not dilute the one that took its place.
+    return {
+        seat: Totals.sum(list(filter(_is_moving, parts)) or parts) for seat, parts in seats.items()
+    }
+
+
+def _is_moving(totals: Totals) -> bool:
+    return bool(totals.rate or totals.waiting)
 
 
 def _limit(totals: Totals) -> Limit:

@@ -14,7 +14,7 @@ from feedline_service.monitoring.readers import Report
 from feedline_service.monitoring.samples import as_sample
 from feedline_service.monitoring.watches import Readings
 from feedline_service.outlets import Outlet
-from feedline_service.routes.common import Served, json_response
+from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
 from feedline_service.service import Service
 from feedline_service.streaming import on_thread
 from feedline_wire import SpecError
@@ -31,7 +31,7 @@ async def status_page() -> Response:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def prometheus_metrics(service: Served) -> Response:
     """This replica's metrics, in Prometheus's text format."""
-    text = await on_thread(metrics.exposition, *await _all_readings(service))
+    text = await on_thread(metrics.exposition, *await _all_readings(service), service.streams.taken)
     return Response(text, media_type=metrics.MEDIA_TYPE)
 
 
@@ -57,19 +57,19 @@ async def stats(pipeline: str, request: Request, service: Served) -> Response:
     (description,) = await on_thread(service.registry.catalog.describe, pipeline)
     id = description["id"]
     readings = service.monitor.readings([id]).get(id, Readings())
+    plan = readings.plan or (await errand(request, service.registry.find, id)).dataset.plan
 
     def answer() -> Response:
-        plan = readings.plan or service.registry.find(id).dataset.plan
         figures = statistics.summary(description, readings) | statistics.details(plan, readings)
         return json_response({"replica": _replica(request)} | figures)
 
     return await on_thread(answer)
 
 
-@router.get("/pipelines/{pipeline}/sample")
+@router.get("/pipelines/{pipeline}/sample", dependencies=AS_REQUEST)
 async def sample(pipeline: str, request: Request, service: Served) -> Response:
     """A list of the first element, if any, as the status page shows it: with pictures as PNGs."""
-    found = await on_thread(service.registry.find, pipeline)
+    found = await errand(request, service.registry.find, pipeline)
     text = await previews.preview(found.dataset, 1, Outlet.of(request.scope), as_sample)
     return Response(text, media_type="application/json")
 
