@@ -1,7 +1,9 @@
 """Hugging Face tokenizers, from a `tokenizer.json`."""
 
+import threading
 from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,38 @@ from feedline.primitives.text.items import one_text
 from feedline_wire import DataError, SpecError
 
 _FILE = "tokenizer.json"
+_TEXT_AT_ONCE = 1 << 18  # bytes, whose copies stay in the processor's cache
+_IDS = attrgetter("ids_dlpack")
 
 
 def _library() -> Any:
     return load("tokenizers", "tokenizers")
+
+
+class _OnThisThread:
+    """Turns the library's own pool off, which would fight the pipeline's workers for the cores.
+
+    The setting is the whole process's, so it comes back when the last block is done.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._before = threading.Lock(), 0, None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._before = _library().get_max_threads()
+                _library().set_max_threads(1)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                _library().set_max_threads(self._before)
+
+
+_ON_THIS_THREAD = _OnThisThread()
 
 
 @lru_cache(maxsize=8)
@@ -41,11 +71,11 @@ def _compiled(file: Attachment) -> Any:
 def _ending(compiled: Any, append: Any) -> Any:
     """The ids that follow each text."""
     if append is None:
-        return np.empty(0, np.int32)
+        return np.empty(0, np.int64)
     found = compiled.token_to_id(append) if isinstance(append, str) else append
     if found is None:
         raise SpecError(f"`append`: the tokenizer has no token {append!r:.80}")
-    return np.array([whole_number("append", found, 0, 2**31 - 1)], np.int32)
+    return np.array([whole_number("append", found, 0, 2**31 - 1)], np.int64)
 
 
 def _tokenizing(compiled: Any, ending: Any) -> tuple[Public, Public]:
@@ -58,12 +88,19 @@ def _tokenizing(compiled: Any, ending: Any) -> tuple[Public, Public]:
         **__: Any,
     ) -> Varying:
         cut = None if max_length is None else _library().Truncation(max_length - len(ending))
-        encodings = compiled.encode_batch(
-            list(text.rows()), add_special_tokens=add_special_tokens, truncation=cut
-        )
-        rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
-        values = np.concatenate([part for row in rows for part in (row, ending)], dtype=np.int32)
-        return Varying(values, np.fromiter(map(len, rows), np.int64)[:, None] + len(ending))
+        pieces, lengths = [], []
+        step = max(len(text) * _TEXT_AT_ONCE // max(text.nbytes, 1), 1)
+        with _ON_THIS_THREAD:
+            for start in range(0, len(text), step):
+                texts = list(text.slice(start, min(start + step, len(text))).rows())
+                encodings = compiled.encode_batch(
+                    texts, add_special_tokens=add_special_tokens, truncation=cut
+                )
+                lengths += map(len, encodings)
+                # NumPy would hand the GIL over for each row that it copies.
+                joined = ending.tobytes().join([*map(np.from_dlpack, map(_IDS, encodings)), b""])
+                pieces.append(np.frombuffer(joined, np.int64).astype(np.int32))
+        return Varying(np.concatenate(pieces), np.array(lengths, np.int64)[:, None] + len(ending))
 
     def tokenize(
         text: Array,
