@@ -59,8 +59,8 @@ CASES = {
     ),
     "a filter between map and batch": (
         ADD.filter(lambda x: x > 3).batch(4),
-        ["range", "map", "filter", "batch"],
-        ["parallelize"],
+        ["range", "fused_filter", "batch"],
+        ["parallelize", "fuse_map_and_filter"],
     ),
 }
 
@@ -70,7 +70,7 @@ def test_plan_and_results(ds, ops, rules):
     assert [node.op for node in ds.plan.root.walk()] == [*ops, "prefetch"]
     assert ds.plan.rewrites == [*rules, "inject_prefetch"]
     np.testing.assert_equal(list(ds.iterate()), list(ds.with_options(optimize=False).iterate()))
-    assert optimize(ds.plan.root) == (ds.plan.root, [])
+    assert optimize(ds.plan.root, ds.plan.options) == (ds.plan.root, [])
 
 
 def test_map_and_batch_keeps_the_workers_and_the_remainder():

@@ -64,6 +64,7 @@ class Generator:
         *("ragged_batch", "dense_to_sparse_batch", "unbatch", "unbatch", "rebatch", "pack"),
         *("sliding_window_batch", "bucket_by_sequence_length", "scan", "group_by_reducer"),
         *("window", "flat_map", "interleave", "group_by_window", "snapshot"),
+        *("latency_stats", "bytes_produced_stats", "feature_stats", "with_stats_aggregator"),
         "parse_sequence_example",
     )
 
@@ -388,6 +389,18 @@ class Generator:
 
     def with_thread_pool(self, recipe):
         return recipe.then("with_thread_pool", num_threads=self.pick(1, 2))
+
+    def latency_stats(self, recipe):
+        return recipe.then("latency_stats", tag="latency")
+
+    def bytes_produced_stats(self, recipe):
+        return recipe.then("bytes_produced_stats", tag="bytes")
+
+    def feature_stats(self, recipe):
+        return recipe.then("feature_stats", tag="features")
+
+    def with_stats_aggregator(self, recipe):
+        return recipe.then("with_stats_aggregator", prefix="p", aggregator=self.pick("a", "b"))
 
     def assert_next(self, recipe):
         return recipe.then("assert_next", ops=["enumerate"]).then("enumerate")

@@ -328,6 +328,7 @@ class Plain:
     # Passing on
 
     prefetch = with_thread_pool = assert_next = same_elements
+    latency_stats = bytes_produced_stats = feature_stats = with_stats_aggregator = same_elements
 
     @step
     def cache(self, now):

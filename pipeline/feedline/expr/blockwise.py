@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
+from time import perf_counter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from feedline.expr.kernel import Kernel, merged, on, repeated
 from feedline.expr.outcome import Outcome
 from feedline.expr.rowwise import reader
 from feedline.expr.shortcut import Shortcut
+from feedline.expr.stopping import CHECK_SECONDS, check_holding
 
 Step: TypeAlias = Callable[[Sequence[Any], int], Outcome]
 
@@ -57,7 +59,7 @@ class BlockProgram:
     def __call__(self, columns: Sequence[Column], rows: int) -> Outcome:
         values: list[Any] = list(columns)
         errors: dict[int, BaseException | str] = {}
-        alive = None
+        alive, due = None, perf_counter() + CHECK_SECONDS
         for step, inputs, done_with in self._steps:
             result, failed = step([values[slot] for slot in inputs], rows)
             for slot in done_with:
@@ -71,6 +73,9 @@ class BlockProgram:
                     return Outcome(None, errors)
                 values = [v and map_tree(lambda c, k=kept: c.take(k), v) for v in values]
             values.append(result)
+            if perf_counter() > due:
+                check_holding(values)
+                due = perf_counter() + CHECK_SECONDS
         for constant in self._constants:
             values.append(repeated(constant, rows))
         return Outcome(self._outputs(values), errors)

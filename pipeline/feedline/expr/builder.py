@@ -34,6 +34,7 @@ from feedline.expr.function import Function, number_sites
 from feedline.expr.limits import Unsupported
 from feedline.expr.primitive import DTYPES, FUNCTIONS, Macro, Primitive
 from feedline.expr.rowwise import row_function, specialized
+from feedline.expr.stopping import check_room, check_wanted
 from feedline.expr.typing import (
     BOOL,
     PythonSpec,
@@ -74,12 +75,16 @@ class Builder:
 
     def spend(self, steps: int = 1, nbytes: int = 0) -> None:
         """Counts work and memory against the limits, before they are spent."""
+        check_wanted()
         self._steps += steps
         self._constant_bytes += nbytes
         if self._steps > limits.BUILD_STEPS:
             raise limits.past_limit("steps once its loops are unrolled", limits.BUILD_STEPS)
         if self._constant_bytes > limits.CONSTANT_BYTES:
-            raise limits.past_limit("bytes of computed constants", limits.CONSTANT_BYTES)
+            raise limits.past_limit(
+                "bytes of computed constants", limits.CONSTANT_BYTES, "--max-constant-size"
+            )
+        check_room(nbytes)
 
     def spend_on(self, items: int) -> None:
         """Counts one pass over a container."""
@@ -177,12 +182,12 @@ class Builder:
     def emit(self, call: Call) -> Call:
         """Adds a call to the current region, unless the same one is there."""
         self.spend(sum(map(size_of, flatten((call.args, call.kwargs)))) >> 14)
-        key = self._region, (call.primitive.name, _identity((call.args, call.kwargs)))
+        key = self._region, (call.primitive.name, template_key((call.args, call.kwargs)))
         if key in self._known and not call.primitive.random:
             return self._known[key]
         self._operations += 1
         if self._operations > limits.OPERATIONS:
-            raise limits.past_limit("operations", limits.OPERATIONS)
+            raise limits.past_limit("operations", limits.OPERATIONS, "--max-operations")
         call.can_fail = not call.primitive.safe(call)
         self.fallible += call.can_fail
         self._known[key] = call
@@ -266,7 +271,7 @@ class Builder:
                 spec = common_spec(first, second)
             except SpecError as error:
                 raise Unsupported(f"on the two sides of a condition {error}") from None
-        if _identity(a) == _identity(b) and not isinstance(a, Expr):
+        if template_key(a) == template_key(b) and not isinstance(a, Expr):
             return a
         choice.then.outputs += (a,)
         choice.otherwise.outputs += (b,)
@@ -338,11 +343,11 @@ def _meeting(a: Any, b: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _identity(value: Any) -> Any:
+def template_key(value: Any) -> Any:
     """A key that is equal for templates that are written alike."""
     if (parts := parts_of(value)) is not None:
-        keys = tuple(map(_identity, value)) if type(value) is dict else ()
-        return type(value), keys, tuple(map(_identity, parts))
+        keys = tuple(map(template_key, value)) if type(value) is dict else ()
+        return type(value), keys, tuple(map(template_key, parts))
     if isinstance(value, np.ndarray | np.generic):
         content = repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
         return value.dtype, value.shape, hashlib.sha256(content).digest()

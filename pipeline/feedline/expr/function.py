@@ -44,7 +44,7 @@ class Function:
         self._widest = max((fixed_bytes(expr.spec) for expr in region.walk()), default=0)
 
     def with_stand_ins(self, others: Mapping[Any, Primitive | Shortcut]) -> Function:
-        """The same function, with other primitives or shortcuts doing the work of these statements."""
+        """The same function, with other primitives or shortcuts in place of these statements."""
         changed = object.__new__(type(self))  # `copy` would go through the text, as pickle does
         vars(changed).update(vars(self))
         vars(changed).pop("_block_program", None)
@@ -67,12 +67,19 @@ class Function:
         return map_tree(set(self._inputs).__contains__, self.parameters)  # type: ignore[no-any-return]
 
     @property
+    def element(self) -> Tree:
+        """The parameters of a function of one element, in the structure of that element."""
+        return _element_of(self.parameters)
+
+    @property
+    def closure(self) -> dict[Expr, Any]:
+        """The values of an outer function that it reads."""
+        return {}
+
+    @property
     def is_identity(self) -> bool:
         """Whether it returns exactly its element."""
-        # One argument that is a tuple can only have come from a tuple of one.
-        single = len(self.parameters) == 1 and type(self.parameters[0]) is not tuple
-        element = self.parameters[0] if single else self.parameters
-        return not self.region.statements and _same(self.region.outputs, element)
+        return not self.region.statements and _same(self.region.outputs, self.element)
 
     @property
     def is_always_true(self) -> bool:
@@ -174,6 +181,14 @@ class Enclosed(Function):
         self._inner, self._values = inner, values
         self._widest = max(inner._widest, sum(map(size_of, values)))
 
+    @property
+    def element(self) -> Tree:
+        return _element_of(self.parameters[:-1])
+
+    @property
+    def closure(self) -> dict[Expr, Any]:
+        return dict(zip(self.parameters[-1], self._values, strict=True))
+
     def evaluate(self, arguments: tuple[Tree, ...], rows: int, keys: Bits | None = None) -> Outcome:
         captured = tuple(repeated(value, rows) for value in self._values)
         return super().evaluate((*arguments, captured), rows, keys)
@@ -198,11 +213,20 @@ class Unbound:
     bind: Callable[[tuple[Tree, ...]], Function]
 
 
+def random_calls(region: Region) -> list[Call]:
+    return [expr for expr in region.walk() if isinstance(expr, Call) and expr.primitive.random]
+
+
 def number_sites(region: Region) -> None:
     """Numbers the random calls in canonical order, so text and callable draw the same bits."""
-    calls = (expr for expr in region.walk() if isinstance(expr, Call) and expr.primitive.random)
-    for site, call in enumerate(calls):
+    for site, call in enumerate(random_calls(region)):
         call.site = site
+
+
+def _element_of(parameters: tuple[Tree, ...]) -> Tree:
+    # One argument that is a tuple can only have come from a tuple of one.
+    is_single = len(parameters) == 1 and type(parameters[0]) is not tuple
+    return parameters[0] if is_single else parameters
 
 
 def _getters(parameters: Tree, wanted: Sequence[Expr]) -> list[Callable[[Any], Any]]:

@@ -28,6 +28,7 @@ from feedline.expr.expression import Call, Expr, holes
 from feedline.expr.outcome import Outcome
 from feedline.expr.primitive import Form, Suspects
 from feedline.expr.rowwise import Reader, invoker, row_function, site_keys, specialized
+from feedline.expr.stopping import check_wanted
 from feedline.expr.typing import PythonSpec, fixed_bytes
 from feedline_wire import AccessError, RunError
 
@@ -114,6 +115,8 @@ class Kernel:
         measured = (rows > 1 and not fixed_bytes(spec)) or getattr(spec, "is_string", False)
         results, errors, nbytes = [], {}, 0
         for index, values in enumerate(rows_of(self._call, columns, rows)):
+            if not index & 15:
+                check_wanted()
             try:
                 results.append(row(values))
             except NOT_A_ROWS_FAULT:

@@ -25,9 +25,12 @@ from feedline.expr.expression import (
     with_parts,
 )
 from feedline.expr.primitive import Primitive
+from feedline.expr.stopping import NOTABLE_BYTES, check_room
 from feedline.expr.typing import fixed_bytes
 
 Reader: TypeAlias = Callable[[Any], Any]
+
+_CALLS_A_CHECK = 4
 
 
 def specialized(call: Call) -> Primitive:
@@ -108,11 +111,21 @@ def invoker(fn: Callable[..., Any], call: Call, read: Callable[[Expr], Reader]) 
     return lambda values: fn(first(values), second(values))
 
 
+def _watched(read: Reader) -> Reader:
+    def watched(values: Any) -> Any:
+        result = read(values)
+        check_room(_CALLS_A_CHECK * getattr(result, "nbytes", 0))
+        return result
+
+    return watched
+
+
 class RowProgram:
     """`run` takes a list with the inputs' values, followed by `blanks`."""
 
     def __init__(self, region: Region, inputs: Sequence[Expr]) -> None:
         self._slots = {expr: slot for slot, expr in enumerate(inputs)}
+        self._calls = 0
         self.run = self._region(region)
         self.blanks = [None] * (len(self._slots) - len(inputs))
 
@@ -137,7 +150,11 @@ class RowProgram:
         if expr in self._slots:
             return itemgetter(self._slots[expr])
         if isinstance(expr, Call):
-            return invoker(row_function(expr, specialized(expr)), expr, self._read)
+            self._calls += 1
+            may_be_large = not 0 < fixed_bytes(expr.spec) <= NOTABLE_BYTES
+            is_watched = may_be_large and not self._calls % _CALLS_A_CHECK
+            read = invoker(row_function(expr, specialized(expr)), expr, self._read)
+            return _watched(read) if is_watched else read
         if isinstance(expr, Pick):
             outputs, index = self._read(expr.choice), expr.index
             return lambda values: outputs(values)[index]

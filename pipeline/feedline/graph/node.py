@@ -14,6 +14,7 @@ from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.elements.values import Nested
+from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import argument, as_text, derived, expected, text
 from feedline_wire import AccessError, RunError, SpecError
 
@@ -110,13 +111,6 @@ class Node(_Frozen, Nested):
     def read(self, ctx: Context, indices: Indices) -> Block:
         """The slots at these indices, which are in range. Only for a node that is `indexed`."""
         raise NotImplementedError
-
-    def narrowed(self, names: Sequence[str]) -> Node | None:
-        """The same step making only these keys of its dicts, if that saves it work.
-
-        They are in the spec's order. A slot may fail no longer, if only another key failed it.
-        """
-        return None
 
     def state_at(self, position: int) -> Any:
         """The state that runs it from this slot on; None if it must pass over those before."""
@@ -226,6 +220,8 @@ class Node(_Frozen, Nested):
     @property
     def inputs(self) -> tuple[Node, ...]:
         """The nodes that this one reads directly."""
+        if self._input_fields() == ["input"]:
+            return (vars(self)["input"],)
         found: list[Node] = []
 
         def collect(node: Node) -> Node:
@@ -311,6 +307,11 @@ class Node(_Frozen, Nested):
     def parts(self) -> tuple[Node, ...]:
         """The user's steps that this node stands for: several, if it is fused."""
         return (self,)
+
+    @property
+    def state_form(self) -> list[Any]:
+        """Equal for two steps over equal inputs only if each can run from the other's states."""
+        return [self.op, *([part.op, part.number] for part in self.parts)]
 
     def __repr__(self) -> str:
         return f"<{self.label}: {self.spec!r}>"
@@ -420,6 +421,7 @@ def operator_for(op: Any, upstream: Node | None, arguments: Mapping[str, Any]) -
 
 def build(op: Any, upstream: Node | None, arguments: Mapping[str, Any]) -> Node:
     """The node that `op` names, after `upstream`. Python, JSON and lambdas all come this way."""
+    check_wanted()
     link: dict[str, Any] = {} if upstream is None else {"input": upstream}
     return operator_for(op, upstream, arguments)(number=_step_after(upstream), **link, **arguments)
 

@@ -1,14 +1,16 @@
 """Steps that gather consecutive elements into batches, and that take batches apart."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from feedline.elements.block import Block, Cursor, concat_blocks
+from feedline.elements.picking import in_batches
 from feedline.elements.segments import Indices, run_indices
+from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree, leaves, map_tree, rebuild
 from feedline.graph.arguments import INT64_MAX, Workers, derived, flag, integer
 from feedline.graph.context import Context
@@ -27,6 +29,7 @@ class Batching(Transform):
 
     batch_size: int = integer(minimum=1)
     drop_remainder: bool = flag(default=False)
+    workers: Workers = derived(1)
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
         """A slot for each run of rows between two offsets."""
@@ -83,12 +86,19 @@ class Batching(Transform):
 
     def batches(self, ctx: Context, blocks: Iterator[Block]) -> Iterator[Block]:
         """The batches of these blocks. Each one's state is the cursor of its first row."""
+        tasks = self._gatherings(ctx, blocks)
+        if self.workers == 1:
+            return map(self._assembled, tasks)
+        return ctx.parallel(self, self._assembled, tasks, self.workers)
+
+    def _gatherings(self, ctx: Context, blocks: Iterator[Block]) -> Iterator[list[Block]]:
+        """Pieces that make whole batches, or the last batch, or that end in a failure."""
         size, waiting, count, nbytes = self.batch_size, list[Block](), 0, 0
         with ctx.hold(self) as holding:
             for block in blocks:
                 for piece in self.screened(block).runs():
                     if piece.failures:
-                        yield piece.at((waiting[0] if waiting else piece).cursor)
+                        yield [*waiting[:1], piece]
                         waiting, count = [], 0
                         continue
                     start = min(size - count, piece.rows) if waiting else 0
@@ -96,14 +106,11 @@ class Batching(Transform):
                         waiting.append(piece.slice(0, start))
                         count += start
                         if count == size:
-                            yield self._one(concat_blocks(waiting)).at(waiting[0].cursor)
+                            yield waiting
                             waiting, count = [], 0
                     stop = piece.rows - (piece.rows - start) % size
                     if stop > start:
-                        whole = piece.slice(start, stop)
-                        yield self.assemble(whole, np.arange(0, whole.rows + 1, size)).at(
-                            whole.cursor
-                        )
+                        yield [piece.slice(start, stop)]
                     if stop < piece.rows:
                         waiting = [piece.slice(stop, piece.rows)]
                         count = piece.rows - stop
@@ -111,7 +118,14 @@ class Batching(Transform):
                     elif waiting:
                         holding.resize(nbytes := nbytes + waiting[-1].nbytes)
             if waiting and not self.drop_remainder:
-                yield self._one(concat_blocks(waiting)).at(waiting[0].cursor)
+                yield waiting
+
+    def _assembled(self, pieces: list[Block]) -> Block:
+        if pieces[-1].failures:
+            return pieces[-1].at(pieces[0].cursor)
+        rows = concat_blocks(pieces)
+        offsets = np.arange(0, rows.rows + 1, min(self.batch_size, rows.rows))
+        return self.assemble(rows, offsets).at(rows.cursor)
 
     def _one(self, rows: Block) -> Block:
         return self.assemble(rows, np.array([0, rows.rows]))
@@ -128,7 +142,16 @@ class Batch(Batching, op="batch"):
         return not all(leaf.is_fixed for leaf in leaves(self.input.spec))
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
-        return stacked(rows, offsets, self.input.spec, self.label)
+        spec, size = self.input.spec, int(offsets[1])
+        if self._is_plain and offsets.tolist() == list(range(0, rows.rows + 1, size)):
+            folded = map_tree(lambda _, each: in_batches(each.as_dense(), size), spec, rows.columns)
+            return Block(folded, len(offsets) - 1)
+        return stacked(rows, offsets, spec, self.label)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether batches of one size are only another shape of the columns."""
+        return all(type(leaf) is ArraySpec and leaf.is_fixed for leaf in leaves(self.input.spec))
 
 
 class MapAndBatch(Fused, Transform, op="map_and_batch", internal=True):

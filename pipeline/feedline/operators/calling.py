@@ -14,6 +14,7 @@ from feedline.elements.tree import Tree, as_arguments
 from feedline.expr.function import Function
 from feedline.expr.outcome import Outcome
 from feedline.graph.context import Context
+from feedline.graph.costly import RECALL
 from feedline.graph.node import Node
 from feedline.python.binding import Bound, bind
 from feedline.python.opaque import Opaque
@@ -101,10 +102,14 @@ def _outcome(
 ) -> Outcome:
     if block.failures and positions is not None:
         positions = positions[block.row_slots()]
-    with node.blamed():
-        return evaluate(
-            ctx, fn, as_arguments(block.columns), block.rows, row_keys(ctx, node, fn, positions)
-        )
+    outer = RECALL.set(ctx.recall_for(node))
+    try:
+        with node.blamed():
+            return evaluate(
+                ctx, fn, as_arguments(block.columns), block.rows, row_keys(ctx, node, fn, positions)
+            )
+    finally:
+        RECALL.reset(outer)
 
 
 def applied(ctx: Context, node: Node, fn: Bound, block: Block, positions: Indices | None) -> Block:

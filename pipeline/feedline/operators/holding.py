@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.elements.block import Block
+from feedline.elements.block import Block, Cursor
 from feedline.elements.columns import Column
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
@@ -24,8 +24,9 @@ _SET_ENTRY_BYTES = 100
 class _Kept:
     """One whole pass."""
 
-    def __init__(self, blocks: list[Block]) -> None:
-        self.blocks = blocks
+    def __init__(self, blocks: list[Block], layout: list[Any]) -> None:
+        self.blocks, self.layout = blocks, layout
+        """The blocks' cursors are those of the plan that made them."""
         self.offsets = offsets_of(np.array([len(block) for block in blocks], np.int64))
 
 
@@ -43,6 +44,8 @@ class Cache(SlotForSlot, op="cache"):
     """Keeps the first complete pass in memory, and serves every later one from there."""
 
     store: _Store = derived()
+    variant: str = derived("")
+    """Names an input that rules have rewritten, which may lack failures that other plans need."""
 
     fixes_input = True
 
@@ -55,7 +58,7 @@ class Cache(SlotForSlot, op="cache"):
         return self.input.reads_as_it_runs
 
     def read(self, ctx: Context, indices: Indices) -> Block:
-        key = ctx.first_pass().key(self, 0)
+        key = ctx.first_pass().key(self, 0), self.variant
         with self.store.filling:
             if key not in self.store:
                 for _ in self.run(ctx, None):
@@ -68,14 +71,13 @@ class Cache(SlotForSlot, op="cache"):
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         ctx = ctx.first_pass()
-        key = ctx.key(self, 0)
+        key, layout = (ctx.key(self, 0), self.variant), [n.state_form for n in self.input.walk()]
         cursor, position = state or (None, 0)
         if kept := self.store.get(key):
             for block, start in zip(kept.blocks, kept.offsets.tolist(), strict=False):
                 if (skip := max(position - start, 0)) < len(block):
-                    yield block.slice(skip, len(block)).at(
-                        (cursor_of(block).after(skip), start + skip)
-                    )
+                    first = cursor_of(block) if kept.layout == layout else Cursor(None, start)
+                    yield block.slice(skip, len(block)).at((first.after(skip), start + skip))
             return
         blocks: list[Block] = []
         nbytes, from_start = 0, position == 0
@@ -87,7 +89,7 @@ class Cache(SlotForSlot, op="cache"):
                 yield block.at((block.cursor, position))
                 position += len(block)
             if from_start:
-                self.store[key] = kept = _Kept(blocks)
+                self.store[key] = kept = _Kept(blocks, layout)
                 holding.keep_for(kept)
 
 

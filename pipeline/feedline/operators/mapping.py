@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.elements.block import Block
 from feedline.elements.segments import Indices
@@ -22,6 +23,8 @@ class Map(Calls, RowWise, op="map"):
 
     fn: Bound = function()
     num_parallel_calls: Workers = count_or_auto()
+    keeps_positions: bool = derived(False)
+    """A step was moved ahead of it, so it draws by the positions that its blocks carry."""
 
     def prepare(self) -> Tree:
         explicit = self.num_parallel_calls != "auto"
@@ -39,6 +42,7 @@ class Map(Calls, RowWise, op="map"):
         return self.fn.is_identity and self.spec == self.input.spec
 
     def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
+        positions = block.positions if self.keeps_positions else positions
         return applied(ctx, self, self.fn, block, positions)
 
 
@@ -58,10 +62,32 @@ class Fused(Node):
         return any(part.is_stateful for part in self.parts)
 
 
-class FusedMap(Fused, RowWise, op="fused_map", internal=True):
-    """Several row-wise steps on one worker, while the block is in its cache."""
+class Filtering(Transform):
+    """A step that drops rows, and judges each one alone."""
 
-    steps: tuple[RowWise, ...] = derived()
+    workers: Workers = derived(1)
+
+    def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
+        """The rows that it keeps of a block that has some, and the failures. As in `RowWise`."""
+        raise NotImplementedError
+
+    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+        return run_in_pieces(self, ctx, state, self.apply, self.workers)
+
+    @staticmethod
+    def where(block: Block, verdicts: NDArray[np.bool_]) -> Block:
+        kept = np.flatnonzero(verdicts)
+        return block if len(kept) == block.rows else block.keep(kept)
+
+
+class _InTurn(Fused):
+    steps: tuple[RowWise | Filtering, ...] = derived()
+
+    @classmethod
+    def of(cls, first: RowWise | Filtering, second: RowWise | Filtering) -> Self:
+        link: dict[str, Any] = {"input": first.input, "workers": second.workers}
+        steps: Any = (*first.parts, *second.parts)
+        return cls(steps=steps, number=second.number, site=second.site, **link)
 
     def prepare(self) -> Tree:
         return self.steps[-1].spec
@@ -77,6 +103,14 @@ class FusedMap(Fused, RowWise, op="fused_map", internal=True):
         return block
 
 
+class FusedMap(_InTurn, RowWise, op="fused_map", internal=True):
+    """Several row-wise steps on one worker, while the block is in its cache."""
+
+
+class FusedFilter(_InTurn, Filtering, op="fused_filter", internal=True):
+    """Row-wise steps and filters on one worker. No step after the first filter is random."""
+
+
 class Predicate(Calls, Transform):
     fn: Bound = function()
 
@@ -89,22 +123,18 @@ class Predicate(Calls, Transform):
         return scalars_of(ctx, self, self.fn, block, positions)
 
 
-class Filter(Predicate, op="filter"):
+class Filter(Predicate, Filtering, op="filter"):
     """Keeps the elements for which a function is true."""
 
-    workers: Workers = derived(1)
+    is_sieved: bool = derived(False)
+    """A rule has put a copy of it upstream."""
 
     @property
     def does_nothing(self) -> bool:
         return self.fn.is_always_true
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        def keep(ctx: Context, block: Block, positions: Indices | None) -> Block:
-            block, verdicts = self.judged(ctx, block, positions)
-            kept = np.flatnonzero(verdicts)
-            return block if len(kept) == block.rows else block.keep(kept)
-
-        return run_in_pieces(self, ctx, state, keep, self.workers)
+    def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
+        return self.where(*self.judged(ctx, block, positions))
 
 
 class TakeWhile(Predicate, op="take_while"):

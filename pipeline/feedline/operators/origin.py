@@ -34,7 +34,10 @@ def by_position(
 
 
 class Infallible(Node):
-    """A source whose every element is there."""
+    """A source whose every element is there, and whose state is a position."""
+
+    def state_at(self, position: int) -> int:
+        return position
 
     @property
     def can_fail(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from feedline.elements.block import Block
+from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import (
@@ -31,6 +31,10 @@ def passed_on(blocks: Iterator[Block]) -> Iterator[Block]:
 
 class Unchanged(SlotForSlot):
     only_tunes = True
+
+    def state_at(self, position: int) -> Any:
+        state = self.input.state_at(position)
+        return None if state is None else Cursor(state)
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices)

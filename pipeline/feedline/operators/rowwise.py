@@ -79,6 +79,7 @@ def run_in_pieces(
                 piece.failures,
                 piece.origins,
                 Cursor((piece.cursor, position)),
+                piece.positions,
             )
         return result.at((piece.cursor, position))
 

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline import keys
-from feedline.elements.block import Block
+from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import derived, integer, numbers
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform
 from feedline.graph.pace import MOST_ROWS
-from feedline.operators.shuffling import Shuffle
+from feedline.operators.shuffling import Shuffle, in_spans
 from feedline_wire import SpecError
 
 _INDEXED_UP_TO = 1 << 26  # elements; random access to a part of a split lists its members
@@ -72,6 +72,8 @@ class Skip(Selecting, op="skip"):
     """Leaves out the first `count` elements; all of them if it is -1."""
 
     count: int = integer()
+    jumps: bool = derived(False)
+    """It starts its input after `count` slots."""
 
     def prepare(self) -> Tree:
         pending, seen = [self.input] if self.count else [], set()
@@ -108,6 +110,8 @@ class Skip(Selecting, op="skip"):
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         if self.count < 0:
             return
+        if self.jumps and state is None and (start := self.input.state_at(self.count)) is not None:
+            state = Cursor(start), self.count
         for block, seen in counted(ctx, self.input, state):
             if dropped := min(max(self.count - seen, 0), block.rows):
                 rest = (
@@ -125,6 +129,8 @@ class Shard(Selecting, op="shard"):
 
     num_shards: int = integer(minimum=1)
     index: int = integer(minimum=0)
+    jumps: bool = derived(False)
+    """It reads only its own slots, by index."""
 
     def prepare(self) -> Tree:
         if self.index >= self.num_shards:
@@ -142,14 +148,20 @@ class Shard(Selecting, op="shard"):
     def does_nothing(self) -> bool:
         return self.num_shards == 1
 
+    @property
+    def state_form(self) -> list[Any]:
+        return [*super().state_form, self.jumps]
+
     def read(self, ctx: Context, indices: Indices) -> Block:
         return ctx.read(self.input, indices * self.num_shards + self.index)
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        for block, seen in counted(ctx, self.input, state):
-            yield block.every(self.num_shards, (self.index - seen) % self.num_shards).at(
-                block.state
-            )
+        if self.jumps:
+            return in_spans(self, ctx, state, self.cardinality, partial(self.read, ctx), "auto")
+        return (
+            block.every(self.num_shards, (self.index - seen) % self.num_shards).at(block.state)
+            for block, seen in counted(ctx, self.input, state)
+        )
 
 
 class Split(Selecting, op="split"):

@@ -22,6 +22,7 @@ class Shelf:
         self._failures: dict[int, DataError] = {}
         self._origins: Origins | None = None
         self._codes = Places()
+        self._positions: Places | None = Places()
         self._rows_seen = self._bytes_seen = 0
 
     @property
@@ -70,6 +71,10 @@ class Shelf:
         )
 
     def _write(self, places: Indices, block: Block) -> None:
+        if block.rows and block.positions is None:
+            self._positions = None
+        if self._positions is not None:
+            self._positions.put(places, places if block.positions is None else block.positions)
         if block.failures:
             self._failures.update((int(places[i]), error) for i, error in block.failures.items())
             places = places[block.row_slots()]
@@ -88,11 +93,11 @@ class Shelf:
 
     def _read(self, places: Indices) -> Block:
         failures = {slot: self._failures[int(places[slot])] for slot in self._failed(places)}
+        if len(failures) == len(places):
+            return Block(None, 0, failures)
+        positions = None if self._positions is None else self._positions.take(places)
         if failures:
             places = np.delete(places, list(failures))
-        if not len(places):
-            return Block(None, 0, failures)
         origins = self._origins and self._origins.with_codes(self._codes.take(places))
-        return Block(
-            map_tree(lambda store: store.take(places), self._stores), len(places), failures, origins
-        )
+        columns = map_tree(lambda store: store.take(places), self._stores)
+        return Block(columns, len(places), failures, origins, positions=positions)

@@ -45,6 +45,13 @@ class Shuffle(SlotForSlot, op="shuffle"):
     def _key(self, ctx: Context) -> int:
         return ctx.key(self, self.seed, every_pass=self.reshuffle_each_iteration is not False)
 
+    def key_for_all(self, ctx: Context) -> int:
+        """The key of the permutation in which it gives what it holds once its input has ended."""
+        return self._key(ctx) if self.buffer_size is None else keys.derive(self._key(ctx), 1)
+
+    def state_at(self, position: int) -> int | None:
+        return position if self.buffer_size is None else None
+
     @property
     def does_nothing(self) -> bool:
         return self.buffer_size == 1
@@ -98,7 +105,7 @@ class Shuffle(SlotForSlot, op="shuffle"):
                     position += len(piece)
 
             held, pace = min(position, size), ctx.pace(self)
-            order, passed = keys.Permutation(keys.derive(key, 1), held), position - held
+            order, passed = keys.Permutation(self.key_for_all(ctx), held), position - held
             while sent < position:
                 slots = order.at(np.arange(sent - passed, min(sent - passed + pace.rows, held)))
                 block = shelf.get(slots)

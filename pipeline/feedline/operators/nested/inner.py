@@ -1,9 +1,9 @@
 """The datasets that a step's function gives for its input, in the two ways they can be read."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,18 +15,24 @@ from feedline.elements.tree import Tree
 from feedline.expr.expression import Call
 from feedline.expr.function import Function
 from feedline.expr.limits import BlockTooLarge
+from feedline.expr.paths import Path, restricted
 from feedline.expr.primitive import Suspects
+from feedline.graph.arguments import derived
 from feedline.graph.context import Context, cursor_of
 from feedline.graph.node import Node, Transform
 from feedline.graph.pace import Pace
 from feedline.graph.sites import assign_sites
 from feedline.operators.calling import Calls, applied, bind_for
 from feedline.operators.feed import Feed
+from feedline.operators.inserted import Select
 from feedline.operators.nested.calls import Examples, learning_from
 from feedline.operators.nested.planned import Segments, expanded
 from feedline.python.binding import Bound
 from feedline.python.probe import Unlearned
 from feedline_wire import DataError, RunError, SpecError
+
+Planner: TypeAlias = Callable[[Node], Node]
+"""Rewrites a dataset that is about to run. Its `repr` tells apart those that differ in how."""
 
 
 class Small(NamedTuple):
@@ -63,6 +69,14 @@ class Lazy(NamedTuple):
 
 class Flattening(Calls, Transform):
     """A step that gives the elements of the datasets that its function makes."""
+
+    planner: Planner | None = derived()
+    kept: frozenset[Path] | None = derived()
+    """The leaves of those elements that it passes on, if not all."""
+
+    @property
+    def state_form(self) -> list[Any]:
+        return [*super().state_form, repr(self.planner), self.kept is None]
 
     @property
     def is_random(self) -> bool:
@@ -108,6 +122,9 @@ class Flattening(Calls, Transform):
                 seconds += time.perf_counter() - began
                 if isinstance(part, Small):
                     nbytes += part.members.nbytes
+                    if self.kept is not None and part.members.rows:
+                        columns = restricted(part.members.columns, self.kept)
+                        part = part._replace(members=replace(part.members, columns=columns))
                 ctx.check_cancelled()
                 yield part
                 began = time.perf_counter()
@@ -129,6 +146,10 @@ class Flattening(Calls, Transform):
         node = lazy.node
         if any(step.is_random for step in node.walk()):
             node = assign_sites(node)
+        if self.kept is not None:
+            node = Select(input=node, kept=self.kept, number=node.number)
+        if self.planner:
+            node = self.planner(node)
         return map(self._blamed, ctx.nested(self, lazy.position).open(node, cursor))
 
     def _blamed(self, block: Block) -> Block:

@@ -1,1 +1,1 @@
-"""The rules, one a file. Each takes a node and gives its replacement, or None."""
+"""The rules, one a file. Each takes a step and its setting, and gives a replacement or None."""

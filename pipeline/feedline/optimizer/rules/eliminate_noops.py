@@ -1,10 +1,16 @@
 from feedline.graph.node import Node, Transform
+from feedline.optimizer.setting import Setting
 
 
-def eliminate_noops(node: Node) -> Node | None:
-    """Removes a step that passes on every element and failure as it is.
+def eliminate_noops(node: Node, setting: Setting) -> Node | None:
+    """Removes steps that do nothing.
 
-    These are take(-1), skip(0), shard(1, 0), shuffle(1), prefetch(0), an identity map, a filter
-    that is always true, and repeat(1) unless it gives a random input its keys.
+    Before: `take(-1)`, `skip(0)`, `shard(1, 0)`, `shuffle(1)`, `repeat(1)`, `prefetch(0)`, an
+    identity map, or a filter that is always true.
+
+    After: the step is gone.
+
+    Safe: it passed on every element and failure as it was. `repeat(1)` stays after a random step,
+    whose draws it keys.
     """
     return node.input if isinstance(node, Transform) and node.does_nothing else None

@@ -1,13 +1,17 @@
 from feedline.graph.node import Node
 from feedline.operators.batching import Batch, MapAndBatch
 from feedline.operators.rowwise import RowWise
+from feedline.optimizer.setting import Setting
 
 
-def fuse_map_and_batch(node: Node) -> Node | None:
-    """map(f), batch(n) becomes map_and_batch, with the map's workers and the batch's remainder.
+def fuse_map_and_batch(node: Node, setting: Setting) -> Node | None:
+    """Has a map write its results as batches.
 
-    Batches are still cut from the map's output, so a failure drops the same rows as before.
-    Another consumer of the map runs its own copy, as it did anyway.
+    Before: `map(f).batch(n)`.
+
+    After: `map_and_batch`, which gives each worker whole batches, so nothing is copied again.
+
+    Safe: batches are still cut from the map's output, so a failure drops the same rows.
     """
     if not isinstance(node, Batch) or not isinstance(mapper := node.input, RowWise):
         return None

@@ -1,18 +1,23 @@
 from feedline.graph.node import Node
-from feedline.operators.mapping import Filter
+from feedline.operators.mapping import Filtering, Fused
 from feedline.operators.rowwise import RowWise
 from feedline.operators.shuffling import Shuffle
+from feedline.optimizer.setting import Setting
 
 
-def parallelize(node: Node) -> Node | None:
-    """Lets the runtime choose the workers of a map, parse, filter or whole shuffle.
+def parallelize(node: Node, setting: Setting) -> Node | None:
+    """Runs functions on several workers.
 
-    Results keep their order. It leaves alone a number that the user gave, and Python code that
-    must see its elements one at a time.
+    Before: a map, parse, filter or whole shuffle without a number of workers.
+
+    After: the runtime chooses its workers while it runs.
+
+    Safe: results keep their order. A number that the user gave stays, and Python code that must
+    see its elements one at a time gets one worker.
     """
-    if not isinstance(node, RowWise | Filter | Shuffle) or node.workers != 1:
+    if not isinstance(node, RowWise | Filtering | Shuffle) or node.workers != 1:
         return None
-    if getattr(node, "num_parallel_calls", "auto") != "auto" or node.is_stateful:
+    if setting.is_nested or isinstance(node, Fused) or _is_restricted(node):
         return None
     # A whole shuffle reads by index, which runs its input's functions on its own workers.
     if isinstance(node, Shuffle) and (node.buffer_size or any(map(_is_restricted, node.walk()))):
@@ -21,4 +26,6 @@ def parallelize(node: Node) -> Node | None:
 
 
 def _is_restricted(node: Node) -> bool:
-    return node.is_stateful or getattr(node, "num_parallel_calls", "auto") == 1
+    return any(
+        part.is_stateful or getattr(part, "num_parallel_calls", "auto") == 1 for part in node.parts
+    )

@@ -1,0 +1,129 @@
+"""Rough sizes and costs of one element, from types alone. They decide only which plan is faster."""
+
+from collections.abc import Iterable, Mapping
+from math import prod
+from weakref import WeakKeyDictionary
+
+from feedline.elements.spec import BYTES, Typed
+from feedline.expr.expression import Call, Choice, Expr
+from feedline.expr.function import Function
+from feedline.expr.paths import Path, by_path
+from feedline.graph.node import Node, Transform
+from feedline.operators.calling import Calls
+from feedline.operators.inserted import Numbered, Select
+from feedline.operators.mapping import Map
+from feedline.operators.origin import InMemory
+from feedline.operators.restructuring import Restructure
+from feedline.operators.rowwise import RowWise
+from feedline.sources.reader import ListedSource
+
+# Costs are about nanoseconds, and sizes bytes.
+COSTLY = 50
+"""Work that takes clearly longer than choosing rows does."""
+HEAVY = 1000
+"""Work so long that it is left out even if it might have failed."""
+
+_BYTES_A_NANOSECOND = 16
+_LIBRARY_FACTOR = 64  # for pictures, sound and text, over a NumPy pass of as many bytes
+_LIBRARIES = ("fl.image.", "fl.audio.", "fl.text.", "np.fft.", "np.convolve")
+_LOOKUPS = frozenset({"[]", "len", ".shape=", "np.shape", "np.size", "np.ndim", "fl.image.size_of"})
+_DECODERS = frozenset({"fl.image.decode", "fl.image.decode_mask", "fl.audio.decode"})
+_COMPRESSION = 10
+_UNKNOWN_LENGTH, _UNKNOWN_STRING, _UNKNOWN_RECORD = 64, 256, 1 << 15
+
+Sizes = Mapping[Path, float]
+_sizes: WeakKeyDictionary[Node, Sizes] = WeakKeyDictionary()
+
+
+def typical_bytes(spec: object) -> float:
+    if not isinstance(spec, Typed):
+        return 0
+    shape = (None,) if spec.shape is None else spec.shape
+    items = prod(_UNKNOWN_LENGTH if size is None else size for size in shape)
+    return items * (_UNKNOWN_STRING if spec.dtype.kind in "US" else spec.dtype.itemsize)
+
+
+def cost_of_work(exprs: Iterable[Expr]) -> float:
+    return sum(map(_cost_of_statement, exprs))
+
+
+def _cost_of_statement(expr: Expr) -> float:
+    if isinstance(expr, Choice):
+        return max(cost_of_work(side.statements) for side in expr.regions)
+    if not isinstance(expr, Call):
+        return 0
+    name = expr.primitive.name
+    if name in _LOOKUPS:
+        return 1
+    touched = max(typical_bytes(each.spec) for each in (expr, *expr.inputs))
+    return touched / _BYTES_A_NANOSECOND * (_LIBRARY_FACTOR if name.startswith(_LIBRARIES) else 1)
+
+
+def cost_of(step: Node) -> float:
+    """Of a map, parse or filter. Python code and parsers count as heavy."""
+    if isinstance(step, Calls):
+        return sum(
+            cost_of_work(fn.region.statements) if isinstance(fn, Function) else HEAVY
+            for fn in step.functions
+        )
+    is_parser = isinstance(step, RowWise) and not isinstance(step, Numbered | Select | Restructure)
+    return HEAVY if is_parser else 0
+
+
+def element_bytes(node: Node) -> float:
+    chain = [node]
+    while chain[-1] not in _sizes and isinstance(chain[-1], Transform):
+        chain.append(chain[-1].input)
+    for step in reversed(chain):
+        if step not in _sizes:
+            sizes = _sizes[step.input] if isinstance(step, Transform) else {}
+            for part in step.parts:
+                sizes = _sizes_after(part, sizes)
+            _sizes[step] = sizes
+    return sum(_sizes[node].values())
+
+
+def _sizes_after(step: Node, given: Sizes) -> Sizes:
+    specs = by_path(step.spec)
+    if isinstance(step, Map) and isinstance(step.fn, Function):
+        return _sizes_of_results(step.fn, given)
+    if isinstance(step, InMemory) and step.held.rows:
+        return {at: c.nbytes / step.held.rows for at, c in by_path(step.held.columns).items()}
+    if isinstance(step, Transform) and (isinstance(step, Select) or step.spec == step.input.spec):
+        return {at: given.get(at, 0) for at in specs}
+    record: float = _UNKNOWN_RECORD
+    if isinstance(step, ListedSource) and step.cardinality > 0:
+        record = sum(step.listing.sizes) / step.cardinality
+    elif isinstance(step, RowWise):
+        record = sum(given.values())
+    blobs = [at for at, spec in specs.items() if getattr(spec, "dtype", None) == BYTES]
+    return {
+        at: record / len(blobs) if at in blobs else typical_bytes(spec)
+        for at, spec in specs.items()
+    }
+
+
+def _sizes_of_results(fn: Function, given: Sizes) -> Sizes:
+    sizes = {leaf: given.get(at, 0) for at, leaf in by_path(fn.element).items()}
+    for expr in fn.region.walk():
+        sizes[expr] = _size_of_value(expr, sizes)
+    specs = by_path(fn.spec)
+    return {
+        at: sizes[leaf] if isinstance(leaf, Expr) and leaf in sizes else typical_bytes(specs[at])
+        for at, leaf in by_path(fn.region.outputs).items()
+    }
+
+
+def _size_of_value(expr: Expr, sizes: Mapping[Expr, float]) -> float:
+    spec = expr.spec
+    if not isinstance(spec, Typed) or (spec.is_fixed and spec.dtype.kind not in "US"):
+        return typical_bytes(spec)
+    if not isinstance(expr, Call) or expr.primitive.grows:
+        return typical_bytes(spec)
+    # Otherwise it has about as many items as its largest argument.
+    items = max(sizes.get(each, 0) / _item_bytes(each.spec) for each in expr.inputs)
+    return items * _item_bytes(spec) * (_COMPRESSION if expr.primitive.name in _DECODERS else 1)
+
+
+def _item_bytes(spec: object) -> int:
+    return spec.dtype.itemsize if isinstance(spec, Typed) and spec.dtype.kind not in "US" else 1

@@ -1,0 +1,129 @@
+from typing import Any, TypeGuard
+
+from feedline.elements.spec import ArraySpec
+from feedline.expr.builder import template_key
+from feedline.expr.expression import Call, Expr, substitute
+from feedline.expr.function import Function
+from feedline.expr.paths import by_path
+from feedline.expr.rewriting import Draft, checks_of, is_rewritable, needed_for
+from feedline.graph.node import Node
+from feedline.operators.inserted import SharingFilter
+from feedline.operators.mapping import Filter, Map
+from feedline.optimizer.estimates import COSTLY, cost_of, cost_of_work, typical_bytes
+from feedline.optimizer.setting import Setting
+
+_COST_A_BYTE = 0.25  # of handing a value on
+
+
+class _Value(Expr):
+    """Stands for equal expressions in the functions of several steps."""
+
+    def __init__(self, step: int, first: Expr) -> None:
+        self.step, self.first, self.spec = step, first, first.spec
+        self.last_read = step
+
+
+def share_subexpressions(node: Node, setting: Setting) -> Node | None:
+    """Computes once what several steps compute.
+
+    Before: maps and filters in a row repeat costly work, as in
+    `filter(decode(x).mean() > 9).map(decode(x))`. Within one function, repeats are shared when it
+    is built.
+
+    After: the first step hands its result on, beside the element.
+
+    Safe: the same calls on the same values give the same bits, and a row on which they fail never
+    reached the later step. Random calls are never shared.
+    """
+    if not _is_traced(node) or _is_traced(setting.consumer) or setting.in_last_batches:
+        return None
+    steps = [node]
+    while _is_traced(source := steps[-1].input):
+        steps.append(source)
+    steps.reverse()
+    if sum(cost_of(step) >= COSTLY for step in steps) < 2:
+        return None
+    taken = _repeats(steps)
+    return _handing_on(steps, taken) if any(taken) else None
+
+
+def _is_traced(node: Node | None) -> TypeGuard[Map | Filter]:
+    if not isinstance(node, Map | Filter) or node.op == "sieve" or not is_rewritable(node.fn):
+        return False
+    return not node.fn.stand_ins and (isinstance(node, Map) or node.fn.spec.shape is not None)
+
+
+def _repeats(steps: list[Map | Filter]) -> list[dict[Expr, _Value]]:
+    """For each step, the expressions that it had better take from an earlier one."""
+    known: dict[Any, _Value] = {}
+    element = {at: Expr() for at in by_path(steps[0].input.spec)}
+    taken = []
+    for index, step in enumerate(steps):
+        fn: Function = step.fn
+        values: dict[Expr, Any] = {leaf: element[at] for at, leaf in by_path(fn.element).items()}
+
+        def valued(leaf: Any, values: dict[Expr, Any] = values) -> Any:
+            return values.get(leaf, leaf) if isinstance(leaf, Expr) else leaf
+
+        repeats = {}
+        for call in fn.region.statements:
+            if not isinstance(call, Call) or call.primitive.random:
+                continue
+            arguments = template_key(substitute((call.args, call.kwargs), valued))
+            key = call.primitive.name, call.spec, arguments
+            values[call] = value = known.setdefault(key, _Value(index, call))
+            if value.step < index and _pays(call):
+                repeats[call] = value
+        read = needed_for((fn.region.outputs, checks_of(fn)), repeats)
+        taken.append({call: value for call, value in repeats.items() if call in read})
+        for value in taken[-1].values():
+            value.last_read = index
+        if isinstance(step, Map):
+            element = by_path(substitute(fn.region.outputs, valued))
+    return taken
+
+
+def _pays(call: Call) -> bool:
+    saved = cost_of_work(needed_for(call))
+    return (
+        type(call.spec) is ArraySpec and saved >= COSTLY + typical_bytes(call.spec) * _COST_A_BYTE
+    )
+
+
+def _handing_on(steps: list[Map | Filter], taken: list[dict[Expr, _Value]]) -> Node:
+    """While values are under way, an element is the pair of the usual one and a tuple of them."""
+    shared = list(dict.fromkeys(value for each in taken for value in each.values()))
+    node, arriving = steps[0].input, list[_Value]()
+    for index, step in enumerate(steps):
+        leaving = [value for value in shared if value.step <= index < value.last_read]
+        if not arriving and not leaving:
+            node = step.copy(input=node)
+            continue
+        fn, draft = step.fn, Draft(node.spec)
+        element, carried = draft.element if arriving else (draft.element, ())
+        at_hand = dict(zip(arriving, carried, strict=True))
+        made = [value for value in leaving if value.step == index]
+        outputs, results, _ = draft.copied(
+            fn,
+            by_path(element),
+            (fn.region.outputs, [value.first for value in made], _checks(fn, taken[index])),
+            {call: at_hand[value] for call, value in taken[index].items()},
+        )
+        at_hand |= zip(made, results, strict=True)
+        following = outputs if isinstance(step, Map) else element
+        if leaving:
+            following = following, tuple(at_hand[value] for value in leaving)
+        if isinstance(step, Map):
+            fn = draft.function(following)
+            node = step.copy(input=node, fn=fn, spec=fn.spec)
+        else:
+            fn = draft.function((outputs, following))
+            node = SharingFilter(
+                input=node, fn=fn, name=step.name, number=step.number, site=step.site
+            )
+        arriving = leaving
+    return node
+
+
+def _checks(fn: Function, taken: dict[Expr, _Value]) -> list[Expr]:
+    return [check for check in checks_of(fn) if check not in taken]
