@@ -19,6 +19,8 @@ from feedline.expr.primitive import Suspects, suspect
 from feedline.expr.typing import fixed_bytes
 from feedline.graph.node import Node
 from feedline.operators.batching import Batching
+from feedline.operators.measuring import Measuring, WithStatsAggregator
+from feedline.operators.nested.measuring import measured
 from feedline.operators.nested.planned import Segments, expanded, make_room
 from feedline.operators.origin import InMemory
 from feedline.operators.splitting import split_rows
@@ -243,6 +245,8 @@ def form_for(op: str, example: Node | None, varying: set[str]) -> Callable[..., 
         return constant
     if not varying <= _MAY_VARY:
         return None
+    if isinstance(example, Measuring | WithStatsAggregator):
+        return measured
     return batching if isinstance(example, Batching) else _FORMS.get(op)
 
 

@@ -26,6 +26,7 @@ from feedline.operators.calling import Calls, applied, bind_for
 from feedline.operators.feed import Feed
 from feedline.operators.inserted import Select
 from feedline.operators.nested.calls import Examples, learning_from
+from feedline.operators.nested.measuring import noting
 from feedline.operators.nested.planned import Segments, expanded
 from feedline.python.binding import Bound
 from feedline.python.probe import Unlearned
@@ -118,7 +119,7 @@ class Flattening(Calls, Transform):
             began = time.perf_counter()
             made = self._made(ctx, fn, piece, position)
             seconds, nbytes = 0.0, 0
-            for part in _parts(made, position):
+            for part in _parts(ctx, made, position):
                 seconds += time.perf_counter() - began
                 if isinstance(part, Small):
                     nbytes += part.members.nbytes
@@ -166,14 +167,14 @@ def piece_size(pace: Pace, waiting: int) -> int:
     return waiting if waiting <= min(2 * pace.rows, pace.limit) else pace.rows
 
 
-def _parts(made: Block, position: int) -> Iterator[Small | Lazy]:
+def _parts(ctx: Context, made: Block, position: int) -> Iterator[Small | Lazy]:
     """A block of datasets, cut where one must be read lazily."""
     try:
-        small, segments = _small_ones(made.columns, made.rows)
+        small, segments = _small_ones(ctx, made.columns, made.rows)
     except BlockTooLarge:
         half = len(made) // 2
-        yield from _parts(made.slice(0, half), position)
-        yield from _parts(made.slice(half, len(made)), position + half)
+        yield from _parts(ctx, made.slice(0, half), position)
+        yield from _parts(ctx, made.slice(half, len(made)), position + half)
         return
     slots, lengths = made.row_slots(), np.zeros(len(made), np.int64)
     lengths[slots[small]] = segments.lengths
@@ -192,12 +193,13 @@ def _parts(made: Block, position: int) -> Iterator[Small | Lazy]:
         yield whole.slice(start, len(made)) if start else whole
 
 
-def _small_ones(datasets: Column, rows: int) -> tuple[Indices, Segments]:
+def _small_ones(ctx: Context, datasets: Column, rows: int) -> tuple[Indices, Segments]:
     """The rows whose datasets can be made at once, and their elements."""
     small = np.arange(rows)
     while len(small):
         try:
-            return small, expanded(datasets if len(small) == rows else datasets.take(small))
+            with noting(ctx):
+                return small, expanded(datasets if len(small) == rows else datasets.take(small))
         except Suspects as suspects:
             small = small[~suspects.rows]
         except BlockTooLarge:
