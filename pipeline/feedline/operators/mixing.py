@@ -37,12 +37,13 @@ class _Inputs:
     def state(self) -> Any:
         return list(zip((feed.cursor for feed in self._feeds), self.ended.tolist(), strict=True))
 
-    def draw(self, choices: Indices) -> Block:
+    def draw(self, choices: Indices, empty_at: int | None = None) -> Block:
         """An element for each choice, up to the first of a dataset that has none left.
 
-        That one is then marked as ended, and the block is shorter than the choices.
+        That one is then marked as ended, and the block is shorter than the choices. The choice
+        at `empty_at` is taken to find its dataset empty.
         """
-        end = len(choices)
+        end = len(choices) if empty_at is None else empty_at
         for which, count in enumerate(np.bincount(choices).tolist()):
             if count and (there := self._feeds[which].fill(count)) < count:
                 end = min(end, int(np.flatnonzero(choices == which)[there]))
@@ -109,7 +110,7 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
         for era in (*ctx.eras, Era(INT64_MAX, tuple(self.shares), ())):
             if position > era.until:
                 continue
-            inputs = self._inputs_in(era, ctx.without_eras(), places)
+            inputs = self._inputs_in(era, ctx.without_eras(), places, position)
             weights = np.array(era.weights)
             while position < era.until and len(live := np.flatnonzero(weights * ~inputs.ended)):
                 state, edges = (position, inputs.state), np.cumsum(weights[live])
@@ -117,16 +118,22 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
                 draws = np.arange(position, min(position + pace.rows, era.until))
                 chance = keys.unit(keys.bits(keys.derive(key, int(inputs.ended.sum())), draws))
                 choices = live[np.searchsorted(edges[:-1] / edges[-1], chance, "right")]
-                block = pace.measure(len(choices), partial(inputs.draw, choices))
+                draw = partial(inputs.draw, choices, _known_ending(era, position, choices))
+                block = pace.measure(len(choices), draw)
+                if (
+                    len(block) < len(choices)
+                    and (ended := int(choices[len(block)])) not in era.gone
+                ):
+                    ctx.endings[ended] = position + len(block)
                 yield block.at(state)
                 if len(block) < len(choices) and self.stop_on_empty_dataset:
                     return
                 position += len(block)
             places = [_UNREAD if i in era.gone else place for i, place in enumerate(inputs.state)]
 
-    def _inputs_in(self, era: Era, ctx: Context, places: list[Any]) -> _Inputs:
+    def _inputs_in(self, era: Era, ctx: Context, places: list[Any], position: int) -> _Inputs:
         """Draws from an input that is gone are only replayed and dropped: any element will do."""
-        sources, known = [], []
+        sources, known, run_out = [], [], {i for i, draw in era.endings if draw < position}
         for index in range(len(era.weights)):
             cursor, ended = places[index] if index < len(places) else _UNREAD
             is_gone = index in era.gone or index >= len(self.datasets)
@@ -135,8 +142,15 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
                 if is_gone
                 else self.datasets[index]
             )
-            known.append((None if is_gone else cursor, ended))
+            known.append((None if is_gone else cursor, ended or index in run_out))
         return _Inputs(ctx, tuple(sources), known)
+
+
+def _known_ending(era: Era, position: int, choices: Indices) -> int | None:
+    """The first of the choices from `position` on that once found an input empty which is gone."""
+    places = ((index, draw - position) for index, draw in era.endings)
+    found = (at for index, at in places if 0 <= at < len(choices) and choices[at] == index)
+    return min(found, default=None)
 
 
 class ChooseFromDatasets(Mixture, op="choose_from_datasets"):
