@@ -208,7 +208,7 @@ def unbatched(block: Block, step: str) -> Block:
             for row in odd
         }
         return unbatched(block.without(errors, step), step)
-    origins = block.origins and block.origins.with_codes(block.origins.codes.repeat(counts[0]))
+    origins = block.origins and block.origins.take(np.arange(block.rows).repeat(counts[0]))
     rows = Block(
         rebuild(block.columns, (column for column, _ in parts)), len(parts[0][0]), {}, origins
     )

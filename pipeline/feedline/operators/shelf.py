@@ -2,13 +2,44 @@
 
 import numpy as np
 
-from feedline.elements.block import Block, Origins
+from feedline.elements.block import Block
+from feedline.elements.origins import Home, Origins
 from feedline.elements.segments import Indices, stable_order
 from feedline.elements.tree import Tree, map_tree
 from feedline.operators.stores import Places, store_for
 from feedline_wire import DataError
 
 _ROW_OVERHEAD = 32
+
+
+class _Origins:
+    """By place. While all rows come from one source, or from none, that is noted only once."""
+
+    def __init__(self) -> None:
+        self._home: Home | Places | None = None
+        self._codes, self._is_new = Places(), True
+
+    def put(self, places: Indices, origins: Origins | None) -> None:
+        if self._is_new and origins and isinstance(origins.home, Home):
+            self._home = origins.home
+        self._is_new = False
+        if origins is None and self._home is None:
+            self._codes.reach(places, places)
+            return
+        origins = origins or Origins.nowhere(len(places))
+        self._codes.put(places, origins.codes)
+        if not origins.is_from(self._home):
+            if not isinstance(homes := self._home, Places):
+                homes = Places()
+                homes.array = np.full(len(self._codes.array), self._home)
+            homes.put(places, origins.homes)
+            self._home = homes
+
+    def take(self, places: Indices) -> Origins | None:
+        if (home := self._home) is None:
+            return None
+        codes = self._codes.take(places)
+        return Origins(home.take(places) if isinstance(home, Places) else home, codes)
 
 
 class Shelf:
@@ -20,8 +51,7 @@ class Shelf:
         self._place_of = Places()  # place 0 is never used, and stands for an empty slot
         self._free, self._places = np.empty(0, np.int64), 1
         self._failures: dict[int, DataError] = {}
-        self._origins: Origins | None = None
-        self._codes = Places()
+        self._origins = _Origins()
         self._positions: Places | None = Places()
         self._rows_seen = self._bytes_seen = 0
 
@@ -82,14 +112,10 @@ class Shelf:
             return
         if self._stores is None:
             self._stores = map_tree(store_for, self._spec, block.columns)
-            self._origins = block.origins
         map_tree(lambda store, column: store.put(places, column), self._stores, block.columns)
         self._rows_seen += block.rows
         self._bytes_seen += block.nbytes
-        if self._origins and block.origins and block.origins.files is self._origins.files:
-            self._codes.put(places, block.origins.codes)
-        else:
-            self._origins = None
+        self._origins.put(places, block.origins)
 
     def _read(self, places: Indices) -> Block:
         failures = {slot: self._failures[int(places[slot])] for slot in self._failed(places)}
@@ -98,6 +124,5 @@ class Shelf:
         positions = None if self._positions is None else self._positions.take(places)
         if failures:
             places = np.delete(places, list(failures))
-        origins = self._origins and self._origins.with_codes(self._codes.take(places))
         columns = map_tree(lambda store: store.take(places), self._stores)
-        return Block(columns, len(places), failures, origins, positions=positions)
+        return Block(columns, len(places), failures, self._origins.take(places), None, positions)

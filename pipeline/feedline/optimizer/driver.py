@@ -12,6 +12,7 @@ from feedline.operators.inserted import Numbered, Select
 from feedline.operators.nested.inner import Flattening
 from feedline.operators.passing import AssertNext
 from feedline.optimizer.estimates import HEAVY, cost_of
+from feedline.optimizer.rules.cache_costly_results import cache_costly_results
 from feedline.optimizer.rules.decode_only_crops import decode_only_crops
 from feedline.optimizer.rules.eliminate_noops import eliminate_noops
 from feedline.optimizer.rules.fold_constants import fold_constants
@@ -24,15 +25,18 @@ from feedline.optimizer.rules.inject_prefetch import inject_prefetch
 from feedline.optimizer.rules.parallelize import parallelize
 from feedline.optimizer.rules.parallelize_batches import parallelize_batches
 from feedline.optimizer.rules.prune_columns import prune_columns
+from feedline.optimizer.rules.push_filter_into_parquet import push_filter_into_parquet
 from feedline.optimizer.rules.push_filters import push_filters
 from feedline.optimizer.rules.push_selections import push_selections
 from feedline.optimizer.rules.record_latencies import is_recorder, record_latencies
 from feedline.optimizer.rules.share_subexpressions import share_subexpressions
 from feedline.optimizer.rules.shuffle_before_maps import shuffle_before_maps
+from feedline.optimizer.rules.work_in_slices import work_in_slices
 from feedline.optimizer.setting import Setting, settings_of
 from feedline_wire import SpecError
 
 Rule: TypeAlias = Callable[[Node, Setting], Node | None]
+Phases: TypeAlias = Sequence[Sequence[Rule]]
 
 _WORTH_PLANNING = 4096  # elements of a nested dataset with cheap steps
 _MOST_ROUNDS = 1024
@@ -55,23 +59,26 @@ def optimize_nested(node: Node, setting: Setting) -> Node | None:
     return node.copy(planner=_NestedPlanner(inside))
 
 
-# These leave out work, each making room for the others, and maybe its failures with it.
-_SPARING: Sequence[Rule] = (
-    eliminate_noops,
-    fold_constants,
-    prune_columns,
-    shuffle_before_maps,
-    push_filters,
-    push_selections,
+# The rules of a phase run until none fires. Those that leave out work make room for each other.
+_TIDYING: Phases = ((eliminate_noops,),)
+_LEAVING_OUT: Phases = (
+    (
+        eliminate_noops,
+        fold_constants,
+        prune_columns,
+        shuffle_before_maps,
+        push_filters,
+        push_selections,
+    ),
+    (push_filter_into_parquet,),
 )
-# The rules of a phase run until none fires. Functions get stand-ins only once they are final.
-# Workers are settled before fusion, which joins only steps that agree on them, and a batch takes in
-# its map when that map is whole.
-PHASES: Sequence[Sequence[Rule]] = (
-    (eliminate_noops,),
-    _SPARING,
+# Functions get stand-ins only once they are final. Workers are settled before fusion, which joins
+# only steps that agree on them, and a batch takes in its map when that map is whole.
+_SPEEDING_UP: Phases = (
     (share_subexpressions,),
     (decode_only_crops,),
+    (cache_costly_results,),
+    (work_in_slices,),
     (optimize_nested,),
     (fuse_shuffle_and_repeat,),
     (parallelize,),
@@ -82,7 +89,7 @@ PHASES: Sequence[Sequence[Rule]] = (
     (record_latencies,),
     (inject_prefetch,),
 )
-RULES = {rule.__name__: rule for phase in PHASES for rule in phase}
+RULES = {rule.__name__: rule for phase in (*_LEAVING_OUT, *_SPEEDING_UP) for rule in phase}
 RULE_NAMES = [*RULES, "push_rank_share"]
 """The last is applied to a run, which knows its ranks."""
 
@@ -115,38 +122,41 @@ class _NestedPlanner:
 
 
 def _optimized(root: Node, last: Setting) -> Optimized:
-    plan, fired = _Plan(root, last), set()
-    for phase in PHASES:
-        rules = [rule for rule in phase if rule.__name__ not in last.options.disabled_rules]
-        before = set(plan.steps)
-        fired |= plan.settle(rules)
-        if phase is _SPARING:
-            plan.apply(_cache_keeper(before))
-    return Optimized(plan.root, [name for name in RULES if name in fired])
+    plan = _Plan(root, last)
+    plan.go_through(_TIDYING)
+    as_written = set(plan.steps)
+    plan.go_through(_LEAVING_OUT)
+    plan.apply(_cache_keeper(as_written))
+    plan.go_through(_SPEEDING_UP)
+    return Optimized(plan.root, [name for name in RULES if name in plan.fired])
 
 
 class _Plan:
     """A plan while it is rewritten."""
 
     def __init__(self, root: Node, last: Setting) -> None:
-        self._last = last
+        self._last, self.fired = last, set[str]()
         self._become(root)
 
     def _become(self, root: Node) -> None:
         self.root, self.steps = root, list(root.walk())
         self._settings = settings_of(self.steps, self._last)
 
-    def settle(self, rules: Sequence[Rule]) -> set[str]:
-        """Applies the rules in turn until none fires. Gives the names of those that did."""
-        fired, quiet = set(), 0
+    def go_through(self, phases: Phases) -> None:
+        disabled = self._last.options.disabled_rules
+        for phase in phases:
+            self._settle([rule for rule in phase if rule.__name__ not in disabled])
+
+    def _settle(self, rules: Sequence[Rule]) -> None:
+        quiet = 0
         for turn in range(_MOST_ROUNDS * len(rules) + 1):
             if quiet == len(rules):
-                return fired
+                return
             rule, quiet = rules[turn % len(rules)], quiet + 1
             if self.apply(rule):
-                fired.add(rule.__name__)
+                self.fired.add(rule.__name__)
                 quiet = 0
-        raise AssertionError(f"the rules {sorted(fired)} do not settle")
+        raise AssertionError(f"the rules {[rule.__name__ for rule in rules]} do not settle")
 
     def apply(self, rule: Rule) -> bool:
         """One pass from the sources on. Tells whether it changed anything."""
