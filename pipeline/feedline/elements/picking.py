@@ -10,8 +10,9 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.elements.columns import Column, Dense, concat_columns
+from feedline.elements.columns import Column, Dense, Strings, concat_columns
 from feedline.elements.segments import Indices
+from feedline.elements.texts import text_batches
 
 _LARGE_ROW = 1 << 11  # bytes
 _MOST_KEPT_ALIVE = 16  # rows for each one that is wanted
@@ -75,8 +76,12 @@ class _Batches(Dense):
         return Dense, (self.array,)
 
 
-def in_batches(rows: Dense, size: int) -> Dense:
-    """The rows as batches of a size that divides their number, without a copy."""
+def in_batches(column: Column, size: int) -> Dense | None:
+    """Rows of one shape as batches of a size that divides their number, without a copy."""
+    if isinstance(column, Strings):
+        return text_batches(column, size)
+    if (rows := column.as_dense()) is None:
+        return None
     return _Batches(rows, size) if _is_pending(rows) else Dense(_folded(rows.array, size))
 
 

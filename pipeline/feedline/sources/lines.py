@@ -105,8 +105,16 @@ def _pass_line(stream: Stream, lone_cr: bool) -> None:
         stream.advance(max(len(data) - 1, 1))
 
 
+def is_ascii(strings: Any) -> bool:
+    """Of all that an Arrow array's buffer holds. It is ten times as quick as checking UTF-8."""
+    return bool(as_bytes(strings.buffers()[2]).max(initial=0) < 0x80)
+
+
 def as_strings(binary: Any) -> tuple[Any, list[int]]:
     """An Arrow binary array as text, and the items that are not UTF-8, which become empty."""
+    is_whole = not binary.offset and binary.type == pa.large_binary()
+    if is_whole and is_ascii(binary):
+        return binary.view(pa.large_string()), []
     try:
         return binary.cast(pa.large_string()), []
     except pa.ArrowInvalid:

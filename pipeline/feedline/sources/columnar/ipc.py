@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.loading import lazy
-from feedline.sources.columnar.layout import Layout, as_damage
+from feedline.sources.columnar.layout import Layout, as_damage, check_values
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
 from feedline.sources.tables.kinds import Kind
@@ -140,7 +140,9 @@ class IpcLayout(Layout):
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         with as_damage(f"record batch {groups[0] + 1}"):
             table = pa.ipc.open_stream(buffer, options=options).read_all()
-            table.validate(full=True)  # Arrow trusts the offsets in a file until it is asked
+            table.validate()
+            for column in table.columns:
+                check_values(column)
             return table
 
     def stated_kinds(self, file: StoredFile, names: Sequence[str]) -> dict[str, tuple[Kind, bool]]:

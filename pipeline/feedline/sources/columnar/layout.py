@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from feedline.elements.segments import Indices, offsets_of
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
+from feedline.sources.lines import is_ascii
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
 from feedline.sources.tables.kinds import Kind
@@ -29,6 +30,16 @@ def as_damage(what: str) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise Damaged(f"{what} cannot be read: {str(error).strip():.300}") from None
+
+
+def check_values(column: Any) -> None:
+    """Arrow trusts the offsets and the text in a file until it is asked."""
+    for chunk in column.chunks:
+        is_large = pa.types.is_large_string(chunk.type)
+        if (is_large or pa.types.is_string(chunk.type)) and is_ascii(chunk):
+            chunk.view(pa.large_binary() if is_large else pa.binary()).validate(full=True)
+        else:
+            chunk.validate(full=True)
 
 
 class Extremes(NamedTuple):

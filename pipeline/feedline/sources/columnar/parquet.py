@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
-from feedline.sources.columnar.layout import Extremes, Layout, as_damage
+from feedline.sources.columnar.layout import Extremes, Layout, as_damage, check_values
 from feedline.sources.columnar.statistics import Statistics, statistics_of
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
@@ -140,5 +140,5 @@ def _checked(table: Any) -> Any:
     """Parquet's reader takes any bytes for text."""
     for column in table.columns:
         if "string" in str(column.type):
-            column.validate(full=True)
+            check_values(column)
     return table
