@@ -12,6 +12,8 @@ from feedline.elements.picking import in_batches
 from feedline.elements.segments import Indices, run_indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree, leaves, map_tree, rebuild
+from feedline.expr.stopping import check_room
+from feedline.expr.typing import fixed_bytes
 from feedline.graph.arguments import INT64_MAX, Workers, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN, Node, Transform
@@ -63,9 +65,10 @@ class Batching(Transform):
 
     def gathered(self, indices: Indices, read: Callable[[Indices], Block]) -> Block:
         starts = indices * self.batch_size
-        members, offsets = run_indices(
-            starts, np.minimum(self.batch_size, self.input.cardinality - starts)
-        )
+        sizes = np.minimum(self.batch_size, self.input.cardinality - starts)
+        row_bytes = sum(map(fixed_bytes, leaves(self.input.spec)))
+        check_room(sizes.sum(dtype=float) * (sizes.itemsize + row_bytes))
+        members, offsets = run_indices(starts, sizes)
         return self.of_runs(read(members), offsets)
 
     def of_runs(self, slots: Block, offsets: Indices) -> Block:
@@ -294,6 +297,7 @@ class SlidingWindowBatch(Transform, op="sliding_window_batch"):
     def _windows(self, rows: Block, starts: Indices) -> Block:
         if not len(starts):
             return Block(None, 0)
+        check_room(len(starts) * self.window_size * (starts.itemsize + rows.nbytes / rows.rows))
         members = (starts[:, None] + np.arange(self.window_size) * self.window_stride).ravel()
         return stacked(
             rows.take(members),

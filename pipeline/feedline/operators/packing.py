@@ -11,6 +11,7 @@ from feedline.elements.columns import Dense
 from feedline.elements.segments import Indices, gather_runs, offsets_of, run_indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree, map_tree
+from feedline.expr.stopping import check_room
 from feedline.graph.arguments import choice, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Transform
@@ -106,6 +107,7 @@ class Pack(Transform, op="pack"):
         added = run_indices(1, np.diff(firsts))[0].astype(np.int32).repeat(sizes), positions
         columns = tokens | dict(zip(_ADDED, added, strict=True))
         if used.min() < self.length:
+            check_room(len(used) * self.length * sum(v.itemsize for v in columns.values()))
             mask = leading_mask(used, np.full(len(used), self.length))
             for key, values in columns.items():
                 columns[key] = np.full(len(mask), self.fills.get(key, 0), values.dtype)

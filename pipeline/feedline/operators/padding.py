@@ -14,6 +14,7 @@ from feedline.elements.columns import Column, Dense, Objects, Varying
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec, LeafSpec, SparseSpec, Typed, as_shape, show_shape
 from feedline.elements.tree import Tree, map_tree
+from feedline.expr.stopping import check_room
 from feedline.graph.arguments import argument, derived
 from feedline.operators.batching import Batching
 from feedline.operators.stacking import batched, problems_by_leaf, shapes_of, stack
@@ -167,6 +168,7 @@ class Padding:
         """The padded rows, end to end."""
         room = padded.prod(axis=1)
         offsets = offsets_of(room)
+        check_room(float(offsets[-1]) * self.spec.storage.itemsize)
         values = np.empty(offsets[-1], self.spec.storage)
         in_one_piece = (shapes[:, 1:] == padded[:, 1:]).all()
         if in_one_piece and offsets[-1] < _LONG_ROW * len(room) and (flat := column.as_varying()):
