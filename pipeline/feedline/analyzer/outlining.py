@@ -121,6 +121,8 @@ def _positions(
     elif type(value) in (tuple, list, dict):
         is_dict = type(value) is dict
         for index, item in enumerate(value.values() if is_dict else value):
+            if type(item) in (int, float, str, bytes):  # a constant table can be long
+                continue
             shown = index if numbered or not (is_dict or unordered) else "_"
             yield from _positions(f"{position}[{shown}]", item, unordered, numbered)
     else:
@@ -196,4 +198,6 @@ def _is_step(call: Call) -> bool:
 def _kind_of(call: Call) -> str:
     """A step inside a function is of the same kind as one outside."""
     name = call.primitive.name
-    return name.rpartition(".")[2] if _is_step(call) else name
+    if _is_step(call):
+        return name.rpartition(".")[2]
+    return name.removesuffix("=") if name[0] == "." else name  # the mark of an attribute
