@@ -1,16 +1,14 @@
 """Steps that gather consecutive elements into batches, and that take batches apart."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from feedline.elements.block import Block, Cursor, concat_blocks
-from feedline.elements.picking import in_batches
 from feedline.elements.segments import Indices, run_indices
-from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree, leaves, map_tree, rebuild
 from feedline.expr.stopping import check_room
 from feedline.expr.typing import fixed_bytes
@@ -145,16 +143,7 @@ class Batch(Batching, op="batch"):
         return not all(leaf.is_fixed for leaf in leaves(self.input.spec))
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
-        spec, size = self.input.spec, int(offsets[1])
-        if self._is_plain and offsets.tolist() == list(range(0, rows.rows + 1, size)):
-            folded = map_tree(lambda _, each: in_batches(each.as_dense(), size), spec, rows.columns)
-            return Block(folded, len(offsets) - 1)
-        return stacked(rows, offsets, spec, self.label)
-
-    @cached_property
-    def _is_plain(self) -> bool:
-        """Whether batches of one size are only another shape of the columns."""
-        return all(type(leaf) is ArraySpec and leaf.is_fixed for leaf in leaves(self.input.spec))
+        return stacked(rows, offsets, self.input.spec, self.label)
 
 
 class MapAndBatch(Fused, Transform, op="map_and_batch", internal=True):

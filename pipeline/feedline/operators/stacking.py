@@ -56,6 +56,10 @@ def batched(
 
 def stacked(rows: Block, offsets: Indices, spec: Tree, step: str) -> Block:
     """Batches in which every array of a leaf has the same shape."""
+    size = int(offsets[1])
+    if size and offsets.tolist() == list(range(0, rows.rows + 1, size)) and _is_plain(spec):
+        folded = map_tree(lambda _, column: in_batches(column, size), spec, rows.columns)
+        return Block(folded, len(offsets) - 1)
     problems = problems_by_leaf(
         spec, rows.columns, lambda leaf, column: mismatches(leaf, column, offsets)
     )
@@ -66,6 +70,11 @@ def stacked(rows: Block, offsets: Indices, spec: Tree, step: str) -> Block:
         problems,
         lambda columns, at: map_tree(lambda leaf, column: stack(leaf, column, at), spec, columns),
     )
+
+
+def _is_plain(spec: Tree) -> bool:
+    """Whether batches of one size are only another shape of the columns."""
+    return all(type(leaf) is ArraySpec and leaf.is_fixed for leaf in leaves(spec))
 
 
 def problems_by_leaf(
@@ -112,9 +121,8 @@ def stack(spec: LeafSpec, column: Column, offsets: Indices) -> Column:
     if isinstance(spec, RaggedRowSpec):
         return stack_as_ragged(spec, 1, column, offsets)
     sizes = np.diff(offsets)
-    dense = column.as_dense()
-    if dense and sizes[0] and (sizes == sizes[0]).all():
-        return in_batches(dense, int(sizes[0]))
+    if sizes[0] and (sizes == sizes[0]).all() and (batches := in_batches(column, int(sizes[0]))):
+        return batches
     if flat := column.as_varying():
         firsts = np.minimum(offsets[:-1], len(flat) - 1)
         return Varying(flat.values, np.column_stack([sizes, flat.shapes[firsts]]))
