@@ -44,14 +44,15 @@ class Outage:
         causes = "; ".join(f"{api.address}: {cause}" for api, cause in self._failures.items())
         if not self._subscription.replicas.reached:
             raise TransportError(f"no answer from {causes}. Is `feedline serve` running there?")
-        if (left := self._give_up - time.monotonic()) <= 0:
+        asked = min(self._asked_waits, default=0)
+        if (left := self._give_up - time.monotonic()) <= asked:
             raise TransportError(
                 "lost the stream, and could not get it back within the deadline of "
                 f"{self._subscription.deadline:g} s from {causes}. "
                 "The stream's state_dict() resumes it"
             )
         # Spread, so that the ranks of a job do not all come back at once.
-        pause = min(self._asked_waits, default=0) + self._pause * _jitter.uniform(0.5, 1)
+        pause = asked + self._pause * _jitter.uniform(0.5, 1)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         self._failures, self._asked_waits = {}, []
         yield Wait(min(pause, left))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from feedline_client.api import Api
 from feedline_client.steps import Steps
-from feedline_wire import SpecError, TransportError
+from feedline_wire import BusyError, SpecError, TransportError
 
 T = TypeVar("T")
 
@@ -65,7 +65,8 @@ class Replicas:
             except TransportError as error:
                 self.avoid(api)
                 errors.append(error)
-        if len(errors) == 1:
+        errors.sort(key=lambda error: isinstance(error, BusyError))
+        if len(errors) == 1 or isinstance(errors[-1], BusyError):  # waiting may help
             raise errors.pop()
         raise TransportError(f"no replica answers: {'; '.join(map(str, errors))}")
 
