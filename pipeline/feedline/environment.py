@@ -4,13 +4,10 @@ import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from typing import Any
 
 import numpy as np
-
-from feedline.loading import lazy
-
-metadata = lazy("importlib.metadata")
 
 _LIBRARIES = (
     "feedline",

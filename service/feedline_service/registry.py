@@ -15,7 +15,7 @@ from feedline.elements.spec import DatasetSpec, spec_to_json
 from feedline.elements.tree import leaves
 from feedline.graph.scope import Scope
 from feedline_client.tokens import token_file
-from feedline_service.bodies import parse_body
+from feedline_service.bodies import parse_body, parse_spec
 from feedline_service.catalog import Catalog, Registration, Stored, catalog_files
 from feedline_service.refusals import failing_as, logger
 from feedline_service.settings import Settings
@@ -47,15 +47,16 @@ class Registry:
 
     def register(self, body: bytes) -> tuple[dict[str, Any], bool]:
         """The description of the pipeline that a spec gives, and whether it is new."""
-        spec = parse_body(body, "the spec")
+        spec = parse_spec(body, self._settings)
         name = _checked_name(spec.get("name"))
         stored = Stored(body, {})
         dataset = self.build(spec, stored.pins)
         with failing_as(SpecError, "describing the pipeline"):
-            id, description = _id_of(dataset, stored.pins), describe(dataset)
+            (id, size), description = _identify(dataset, stored.pins), describe(dataset)
             outline = outline_of(dataset.node, dataset.plan.options.seed).packed()
-        added = self.catalog.add(Registration(id, name, stored, description, outline))
-        self._keep(Pipeline(id, dataset, len(body)))
+        registration = Registration(id, name, stored, description, outline)
+        added = self.catalog.add(registration, self._check_room)
+        self._keep(Pipeline(id, dataset, size))
         return added
 
     def find(self, key: str, earlier: Any = None) -> Pipeline:
@@ -102,6 +103,12 @@ class Registry:
             )
         return dataset
 
+    def _check_room(self, count: int) -> None:
+        if count >= self._settings.max_pipelines:
+            raise self._settings.past(
+                "max_pipelines", "the server holds too many pipelines, so delete one"
+            )
+
     def _rebuilt(self, id: str) -> Pipeline:
         """Built once, though all ranks of a job arrive together when their replica has died."""
         with self._lock:
@@ -111,7 +118,7 @@ class Registry:
                 return pipeline
             body, pins = self.catalog.stored(id)
             dataset = self.build(parse_body(body, "the spec"), pins)
-            return self._keep(Pipeline(id, dataset, len(body)))
+            return self._keep(Pipeline(id, dataset, _identify(dataset, pins)[1]))
 
     def _reporting(self, id: str, differences: tuple[str, ...]) -> tuple[str, ...]:
         if differences not in self._reported:
@@ -144,6 +151,7 @@ class Registry:
 
 def _hidden(settings: Settings) -> tuple[Path, ...]:
     hidden = [Path("/proc")]  # it shows the environment, and with it FEEDLINE_TOKEN
+    hidden += [path.resolve() for path in (settings.tls_key, settings.tls_cert) if path]
     for state in (settings.state, user_folder().resolve()):
         holds_data = any(isinstance(f, Path) and f.is_relative_to(state) for f in settings.data)
         hidden += [token_file(state), *catalog_files(state)] if holds_data else [state]
@@ -161,14 +169,17 @@ def describe(dataset: fl.Dataset) -> dict[str, Any]:
     }
 
 
-def _id_of(dataset: fl.Dataset, pins: dict[str, Any]) -> str:
+def _identify(dataset: fl.Dataset, pins: dict[str, Any]) -> tuple[str, int]:
+    """Its id, and the bytes that it holds: a short lambda can make a large constant."""
+    sizes = []
+
+    def digest(data: bytes) -> str:
+        sizes.append(len(data))
+        return hashlib.sha256(data).hexdigest()
+
     # The dataset's own spec is the same whatever the format, spacing and name of the posted one.
     facts = [dataset.to_spec(binary=True), dataset.plan.fingerprint, sorted(pins.items())]
-    return _digest(json.dumps(facts, default=_digest).encode())[:_ID_DIGITS]
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+    return digest(json.dumps(facts, default=digest).encode())[:_ID_DIGITS], sum(sizes)
 
 
 def _checked_name(name: Any) -> str | None:

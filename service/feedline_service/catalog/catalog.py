@@ -1,5 +1,6 @@
 """The catalog's operations, the same on either database."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from feedline.environment import differences, environment
 from feedline_service.catalog.postgresql import Postgresql
 from feedline_service.catalog.sqlite import Sqlite
 from feedline_service.catalog.tables import names, notes, pipelines
-from feedline_wire import FeedlineError, NotFoundError, TooLargeError
+from feedline_wire import FeedlineError, NotFoundError
 
 _LARGEST_INLINE = 1 << 20
 
@@ -66,14 +67,12 @@ class Catalog:
     def close(self) -> None:
         self._database.close()
 
-    def count(self) -> int:
-        with self._database.reading() as db:
-            return db.execute(_COUNT).scalar_one()
-
-    def add(self, entry: Registration, most: int | None = None) -> tuple[dict[str, Any], bool]:
+    def add(
+        self, entry: Registration, check_room: Callable[[int], None]
+    ) -> tuple[dict[str, Any], bool]:
         """Points the name to the id. Gives the whole description, and whether the id is new.
 
-        A new id is refused if there are `most` already.
+        Before a new id, `check_room` gets the number of pipelines, and may raise.
         """
         id, name, stored, description, outline = entry
         large = len(stored.spec) > _LARGEST_INLINE
@@ -81,7 +80,7 @@ class Catalog:
             with self._database.writing() as db:
                 new = not db.execute(sa.select(pipelines.c.id).where(pipelines.c.id == id)).first()
                 if new:
-                    _check_room(db, most)
+                    check_room(db.execute(_COUNT).scalar_one())
                     row = {"id": id, "description": description, **stored._asdict()}
                     if large:
                         self._database.put_spec(db, id, stored.spec)
@@ -148,14 +147,6 @@ class Catalog:
     def _sweep(self) -> None:
         with suppress(FeedlineError):  # the next one will free them
             self._database.sweep()
-
-
-def _check_room(db: sa.Connection, most: int | None) -> None:
-    if most is not None and db.execute(_COUNT).scalar_one() >= most:
-        raise TooLargeError(
-            f"the server holds its limit of {most} pipelines; delete one, or raise "
-            "--max-pipelines (FEEDLINE_MAX_PIPELINES)"
-        )
 
 
 def _look_up(db: sa.Connection, key: str, earlier: str | None = None) -> Entry:

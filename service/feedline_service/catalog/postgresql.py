@@ -14,7 +14,7 @@ _WRITERS_LOCK = int.from_bytes(b"feedline")
 _BEGIN_WRITING = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
     f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';"
-    f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS // 4}s';"
+    f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS // 2}s';"
     "SELECT set_config('synchronous_commit', 'on', true)"
     " WHERE current_setting('synchronous_commit') = 'off';"
     f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
@@ -55,6 +55,8 @@ class Postgresql(Database):
         db.exec_driver_sql(_BEGIN_WRITING)
 
     def _failure(self, error: Exception) -> FeedlineError:
-        passing = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
+        passing = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError) or (
+            isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated
+        )
         cause = connecting.failure_text(self._url, error)
         return (TransportError if passing else RunError)(f"the catalog {self.name} failed: {cause}")
