@@ -12,13 +12,16 @@ from typing import Any
 from feedline_wire import SpecError
 
 _importing = threading.RLock()
+_compiling = threading.RLock()  # kernels take seconds at first, which no library should wait for
 _loaded: dict[str, ModuleType] = {}
 
 
 def load(name: str, extra: str | None = None) -> Any:
     """A module. `extra` names the optional part of Feedline that installs it."""
     if name not in _loaded:
-        with _importing:
+        if is_kernel := name.startswith("feedline."):
+            load("numba")
+        with _compiling if is_kernel else _importing:
             try:
                 _loaded[name] = importlib.import_module(name)
             except ModuleNotFoundError as error:

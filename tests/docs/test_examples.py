@@ -63,5 +63,5 @@ def test_the_public_names():
         *(f"{kind}Error" for kind in errors),
         *(f"{kind}Spec" for kind in specs),
         *("Dataset", "DatasetIterator", "Ragged", "Sparse", "INFINITE", "UNKNOWN", "function"),
-        *("audio", "image", "make_csv_dataset", "random", "text"),
+        *("audio", "image", "make_csv_dataset", "random", "text", "StatsAggregator"),
     }

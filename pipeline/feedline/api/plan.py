@@ -11,6 +11,7 @@ from feedline.graph.options import Options
 from feedline.graph.printing import plan_lines
 from feedline.graph.scope import Scope
 from feedline.graph.sites import assign_sites
+from feedline.operators.demand import with_demands
 from feedline.operators.measuring import aggregators_of
 from feedline.optimizer.driver import Optimized, check_assertions, optimize
 from feedline.optimizer.source_split import split_at_source
@@ -41,7 +42,7 @@ class Plan:
     ) -> None:
         """With `part`, a rank and a world size, the plan covers that rank's share of the source."""
         self.options, self.scope = options, scope
-        self.written = (
+        self.written = with_demands(
             assign_sites(node) if part is None else split_at_source(assign_sites(node), *part)
         )
         self.root, self.rewrites = (
