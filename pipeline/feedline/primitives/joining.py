@@ -117,8 +117,10 @@ def _stack_dense(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> 
     if not alike or dtype is not None or len(blocks) < 4:
         return Dense(np.stack(blocks, at, dtype=dtype))
     # NumPy would let go of the GIL for each column, and then wait to have it back.
-    joined = np.frombuffer(b"".join(blocks), first.dtype)  # type: ignore[arg-type]
-    return Dense(joined.reshape(len(blocks), -1).T.copy())
+    # Columns a multiple of 4 KiB apart would compete for the same few cache lines.
+    spacer = bytes((64 - first.nbytes) % 128)
+    joined = np.frombuffer(spacer.join([*blocks, b""]), first.dtype)  # type: ignore[list-item]
+    return Dense(joined.reshape(len(blocks), -1)[:, : len(first)].T.copy())
 
 
 def _concatenate_rule(arrays: Arrays, /, axis: int | None = 0, *, dtype: DType = None) -> ArraySpec:
