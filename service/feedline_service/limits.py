@@ -7,9 +7,13 @@ from typing import Any
 from pydantic import BaseModel, ByteSize
 
 from feedline.expr import limits as function_limits
+from feedline.graph.node import Node
+from feedline.operators.passing import WithThreadPool
+from feedline.runtime.tuning import MOST_WORKERS
 from feedline_service.flags import named, setting
 from feedline_wire import BusyError, TooLargeError
 
+_WORKERS = ("num_parallel_calls", "num_parallel_reads")
 _OF_FUNCTIONS = {
     "max_function_length": "TEXT_LENGTH",
     "max_operations": "OPERATIONS",
@@ -42,6 +46,7 @@ class Limits(BaseModel):
     max_values: int = _count(20_000_000, "Values in a spec. An array sent as bytes is one")
     max_nesting: int = _count(100, "Levels of lists and objects in a spec", le=500)
     max_steps: int = _count(10_000, "Steps in a spec, with those of the datasets in it")
+    max_threads: int = _count(2048, "Threads that a spec's steps ask for, all together")
     max_function_length: int = _count(function_limits.TEXT_LENGTH, "Characters in a lambda")
     max_operations: int = _count(
         function_limits.OPERATIONS, "Operations in a lambda, with its loops unrolled"
@@ -64,6 +69,16 @@ class Limits(BaseModel):
 
     def stated(self, name: str, what: str) -> str:
         return f"{what}; the limit is {_shown(getattr(self, name))}, set by {named(name)}"
+
+    def check_threads(self, root: Node) -> None:
+        """The tuner's own choices are bounded; a number in a spec is taken as it is."""
+        steps = list(root.walk())
+        pools = {s.pool or s: s.num_threads for s in steps if isinstance(s, WithThreadPool)}
+        given = (getattr(step, key, None) for step in steps for key in _WORKERS)
+        threads = sum(min(count, MOST_WORKERS) for count in given if isinstance(count, int))
+        threads += sum(pools.values()) + sum(step.op == "prefetch" for step in steps)
+        if threads > self.max_threads:
+            raise self.past("max_threads", f"the spec's steps ask for {threads:,} threads")
 
     @contextmanager
     def holding_functions(self) -> Iterator[None]:

@@ -13,6 +13,21 @@ _SPEC = {"schema": {"$ref": "#/components/schemas/Spec"}}
 SPEC_BODY = {
     "requestBody": {"required": True, "content": {"application/json": _SPEC, MEDIA_TYPE: _SPEC}}
 }
+_REFUSAL = {
+    "type": "object",
+    "properties": {"error": {"type": "string"}, "detail": {"type": "string"}},
+    "required": ["error", "detail"],
+}
+_REFUSED = {
+    status: {
+        "description": meaning,
+        "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}},
+    }
+    for status, meaning in [
+        ("4XX", "Refused. With 429 a limit is reached for now, and Retry-After says how long."),
+        ("503", "The server is shutting down, or its catalog is away. See Retry-After."),
+    ]
+}
 
 
 def describe_api(app: FastAPI) -> None:
@@ -25,6 +40,13 @@ def describe_api(app: FastAPI) -> None:
         components = description.setdefault("components", {})
         components.setdefault("schemas", {}).update(spec.pop("$defs"), Spec=spec)
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        components["schemas"]["Refusal"] = _REFUSAL
+        for name in ("HTTPValidationError", "ValidationError"):  # FastAPI's own, never sent
+            components["schemas"].pop(name, None)
+        for path in description["paths"].values():
+            for operation in path.values():
+                operation["responses"].pop("422", None)
+                operation["responses"] |= _REFUSED
         description["security"] = [{"token": []}]
         return description
 

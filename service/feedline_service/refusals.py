@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
@@ -47,6 +48,15 @@ def refusal(error: FeedlineError) -> Response:
 def add_refusals(app: FastAPI) -> None:
     for kind in (FeedlineError, RequestValidationError, WebSocketRequestValidationError):
         app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(HTTPException, _refuse_route)
+
+
+async def _refuse_route(_: HTTPConnection, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    response = refusal(NotFoundError(f"{error.detail}; /docs lists the requests"))
+    response.status_code = error.status_code
+    response.headers.update(error.headers or {})
+    return response
 
 
 async def _refuse(_: HTTPConnection, error: Exception) -> Response:

@@ -1,5 +1,7 @@
 """Registering, describing and removing pipelines."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
 from feedline_service import bodies
@@ -10,9 +12,18 @@ from feedline_service.streaming import on_thread
 router = APIRouter()
 
 
-@router.post("/pipelines", status_code=201, openapi_extra=SPEC_BODY, dependencies=AS_REQUEST)
+_KNOWN: Any = {200: {"description": "The pipeline was there already."}}
+
+
+@router.post(
+    "/pipelines",
+    status_code=201,
+    responses=_KNOWN,
+    openapi_extra=SPEC_BODY,
+    dependencies=AS_REQUEST,
+)
 async def register(request: Request, service: Served) -> Response:
-    """Registers a spec. The status is 200 if the pipeline was there already."""
+    """Registers a spec, as JSON or msgpack."""
     async with bodies.spec_body(request, service.settings, service.uploads) as body:
         description, new = await errand(request, service.registry.register, body)
     return json_response(description, 201 if new else 200)
