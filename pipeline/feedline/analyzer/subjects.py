@@ -31,10 +31,13 @@ def times_of(
     """From the steps of the plan that runs, and their figures. None if it has not run."""
     written = {(step.number, step.site): step.node for step in outline.steps}
     times = Times({}, [0.0] * len(stages))
+    counted_as: dict[Node, int] = {}
     for index, (stage, measured) in enumerate(zip(stages, figures, strict=True)):
         keys = [(part.number, part.site) for part in stage.parts]
         # A rule may spread one step over several stages; they then count as the first.
-        shares = [times.stage_of.setdefault(written[key], index) for key in keys if key in written]
-        if shares:
-            times.seconds[max(shares)] += measured["busy_seconds"]
+        own = [times.stage_of.setdefault(written[key], index) for key in keys if key in written]
+        # A stage that a rule added counts for the one before it, unless it only hands over.
+        counted_as[stage] = max(own or map(counted_as.__getitem__, stage.inputs), default=index)
+        if own or not stage.only_tunes:
+            times.seconds[counted_as[stage]] += measured["busy_seconds"]
     return times if any(times.seconds) else None
