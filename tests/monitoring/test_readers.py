@@ -55,7 +55,9 @@ def read_awaiting(server, id, transport):
 @pytest.mark.parametrize("read", [read_blocking, read_awaiting])
 def test_a_wait_is_reported_while_it_lasts(server, client, tmp_path, read, transport):
     gate = tmp_path / "gate"
+    gate.touch()  # registering calls the function
     id = register(client, numbers(8), {"op": "map", "fn": calling(wait_for, file=str(gate))})
+    gate.unlink()
     began = time.perf_counter()
     with ThreadPoolExecutor() as threads:
         reading = threads.submit(read, server, id, transport)
