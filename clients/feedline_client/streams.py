@@ -48,7 +48,7 @@ class _SyncPass(_Pass):
         while not (ready := self.reading.place.ready):
             if self.reading.finished:
                 raise StopIteration
-            run(self.meter.timing(self.steps()))
+            self.meter.run(self.steps())
         return ready.popleft()
 
 
@@ -60,7 +60,7 @@ class _AsyncPass(_Pass):
         while not (ready := self.reading.place.ready):
             if self.reading.finished:
                 raise StopAsyncIteration
-            await run_async(self.meter.timing(self.steps()))
+            await self.meter.run_async(self.steps())
         return ready.popleft()
 
 
