@@ -165,7 +165,6 @@ def describe(dataset: fl.Dataset) -> dict[str, Any]:
         "cardinality": {fl.INFINITE: "infinite", fl.UNKNOWN: "unknown"}.get(count, count),
         "plan": dataset.plan.steps,
         "rewrites": dataset.plan.rewrites,
-        "explain": dataset.explain(),
     }
 
 
