@@ -73,3 +73,10 @@ def logged(x, log):
     with Path(log).open("a") as calls:
         calls.write(".")
     return x + np.random.rand()
+
+
+def held(x, by):
+    """Waits for as long as a file exists."""
+    while Path(by).exists():
+        time.sleep(0.02)
+    return x

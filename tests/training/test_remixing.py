@@ -1,10 +1,14 @@
+import functools
 import itertools
 import json
+import random
+import threading
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from tests.support import functions
 
 APART = 10**5
 
@@ -101,3 +105,53 @@ def test_an_input_that_is_added_after_the_others_ran_out_loses_no_rows(buffer):
     assert sorted(np.concatenate([first, *rest])) == sorted(np.concatenate(list(finite(3))))
     with pytest.raises(fl.CheckpointError, match="had run out"):
         finite(3).iterate(resume=take(finite(2), 21)[1], remix=True)
+
+
+def of_sizes(sizes, weights=None):
+    """Input n counts from n * APART, and is replaced when its size changes."""
+    inputs = [fl.Dataset.range(n * APART, n * APART + size) for n, size in enumerate(sizes)]
+    inputs = [each.filter(lambda x: x >= 0) for each in inputs]
+    return fl.Dataset.sample_from_datasets(inputs, weights).batch(3)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_removing_an_input_that_ran_out_repeats_and_loses_nothing(seed):
+    rng = random.Random(seed)
+    sizes, runs, state = [300, 200, rng.randrange(9), rng.randrange(9)], [], None
+    for _ in range(4):
+        ds = of_sizes(sizes, [rng.randint(1, 4) for _ in sizes])
+        ds = ds.with_options(max_block_rows=rng.choice([2, 16, None]))
+        rows, state = take(ds, rng.randint(1, 10), resume=state, remix=True)
+        runs.append(rows)
+        if rng.random() < 0.4:
+            state.pop("cursor", None)
+        if rng.random() < 0.5:
+            sizes[rng.choice([2, 3])] += 1
+    runs += list(of_sizes(sizes[:2]).iterate(resume=state, remix=True))
+    assert rows_of(0, *runs) == list(range(300))
+    assert rows_of(1, *runs) == list(range(APART, APART + 200))
+
+
+def test_a_served_checkpoint_knows_which_inputs_ran_out(client):
+    stream = client.stream(client.register(of_sizes([300, 200, 10]))["id"])
+    first = [next(stream) for _ in range(30)]
+    rest = list(of_sizes([300, 200]).iterate(resume=stream.state_dict(), remix=True))
+    assert rows_of(0, *first, *rest) == list(range(300))
+    assert rows_of(1, *first, *rest) == list(range(APART, APART + 200))
+
+
+@pytest.mark.parametrize("transport", ["http", "websocket"])
+def test_a_long_replay_keeps_the_reader_waiting_with_heartbeats(server, tmp_path, transport):
+    def mixed(weights):
+        rows = fl.Dataset.sample_from_datasets([fl.Dataset.range(50)] * 2, weights)
+        return rows.map(functools.partial(functions.held, by=str(tmp_path / "hold"))).batch(5)
+
+    _, state = take(mixed([1, 1]), 4)
+    wanted = [batch.tolist() for batch in mixed([1, 3]).iterate(resume=state, remix=True)]
+    with server.client() as client:
+        id = client.register(mixed([1, 3]))["id"]
+        (tmp_path / "hold").touch()
+        threading.Timer(3, (tmp_path / "hold").unlink).start()
+        # It gives up after two silent seconds.
+        stream = client.stream(id, resume=state, remix=True, transport=transport, deadline=1)
+        assert [batch.tolist() for batch in stream] == wanted

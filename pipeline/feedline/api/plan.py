@@ -105,7 +105,7 @@ class Plan:
         plan, reader = self._for_reader(
             rank, world_size, global_batch, uneven, split_at_source, start
         )
-        place = Place(_count("epoch", epoch)) if resume is None else plan._resumed(resume, remix)
+        place, remixing = plan._resumed(epoch, resume, remix)
         batches, size = last_batches(plan.root), plan.root.cardinality
         if (
             batches is None
@@ -125,8 +125,11 @@ class Plan:
         by_rank = reader.world_size > 1 and bool(plan.steps_shared_out(reader.global_batch))
         source: Production | Following
         if shared:
-            source = Following(plan._shares, place, reader, produce, self.stats.sending, by_rank)
+            source = Following(
+                plan._shares, place, reader, produce, self.stats.sending, by_rank, remixing
+            )
         else:
+            place = remixing() if remixing else place
             own = {reader.rank: reader.start_from(place)}
             source = produce(place, (lambda: own) if by_rank else None)
         drops = batches is not None and batches.drops_remainder
@@ -197,14 +200,22 @@ class Plan:
             )
         return self, Reader(rank, world_size, bool(global_batch), bool(uneven), start)
 
-    def _resumed(self, state: Any, remix: bool) -> Place:
+    def _resumed(
+        self, epoch: int, state: Any, remix: bool
+    ) -> tuple[Place, Callable[[], Place] | None]:
+        """Where to start and, after another mixture, the replay that completes that place."""
+        if state is None:
+            return Place(_count("epoch", epoch)), None
         if not remix or self._checkpoints.is_ours(state):
-            return self._checkpoints.read(state)
-        place = remixed(
-            self.root, self.scope, self.options.seed, *self._checkpoints.read_remixed(state)
-        )
-        self._checkpoints.check_room(place)
-        return place
+            return self._checkpoints.read(state), None
+        old, weights, gone = self._checkpoints.read_remixed(state)
+
+        def remixing() -> Place:
+            place = remixed(self.root, self.scope, self.options.seed, old, weights, gone)
+            self._checkpoints.check_room(place)
+            return place
+
+        return old, remixing
 
     def about_ranks(self) -> list[str]:
         return about_ranks(self.written, self.steps_shared_out())

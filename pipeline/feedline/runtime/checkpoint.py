@@ -12,7 +12,7 @@ import msgpack
 
 from feedline.elements.block import Cursor
 from feedline.graph.arguments import INT64_MAX
-from feedline.graph.context import Era
+from feedline.graph.context import Endings, Era
 from feedline.graph.fingerprint import StepPrint, digest
 from feedline.runtime.place import Place
 from feedline_wire import CheckpointError
@@ -22,6 +22,7 @@ VERSION = 1
 _LARGEST = 15_500
 _LARGEST_MIXTURE = 8_000
 _LARGEST_HISTORY = 12_000  # the mixture with its eras
+_SEAL_ROOM = 32
 _LONGEST_REPLAY = 1 << 40  # elements
 _LARGEST_UNPACKED = 1 << 20
 _MARK = 4  # hex digits that tell which step changed
@@ -66,7 +67,7 @@ class Checkpoints:
             "position": place.position,
         }
         if place.cuts:
-            state["cuts"] = [list(cut) for cut in place.cuts]
+            state["cuts"] = _listed(place.cuts)
         if self._mixture:
             state["mixture"] = [
                 self._mixture.rest,
@@ -74,7 +75,14 @@ class Checkpoints:
                 list(self._mixture.weights),
             ]
         if place.eras:
-            state["eras"] = [[era.until, list(era.weights), list(era.gone)] for era in place.eras]
+            state["eras"] = [
+                [era.until, list(era.weights), list(era.gone), *_listed(era.endings)]
+                for era in place.eras
+            ]
+        if self._mixture and place.endings != ():
+            state["mixture"].append(place.endings and _listed(place.endings))
+            if len(json.dumps(state)) > _LARGEST - _SEAL_ROOM:
+                state["mixture"][-1] = None
         if state.keys() & _SEALED:
             state["seal"] = _seal_of_history(state)
         # A checkpoint is valid without a cursor, only slower to resume.
@@ -121,7 +129,7 @@ class Checkpoints:
                 "remix needs pipelines that start with sample_from_datasets and pass over it once "
                 f"(repeat its inputs, not the mixture); here {self._difference(state)}"
             )
-        rest, inputs, weights = _entries(theirs, "mixture", 3)
+        rest, inputs, weights = _entries(theirs, "mixture", 3, 4)[:3]
         if rest != ours.rest:
             raise CheckpointError(
                 "remix allows other weights and inputs, but a seed or a step after the mixture "
@@ -145,7 +153,7 @@ class Checkpoints:
     def _place(self, state: dict[str, Any], gone: set[int]) -> Place:
         epoch = _count(state.get("epoch"), "epoch")
         position = _count(state.get("position"), "position")
-        cuts = [_entries(cut, "cuts", 2) for cut in _entries(state.get("cuts", []), "cuts")]
+        cuts = [_entries(cut, "cuts", 2, 2) for cut in _entries(state.get("cuts", []), "cuts")]
         # A cut that no rank has reached yet is made afresh, perhaps for another number of ranks.
         made = tuple(
             (start, _count(ranks, "cuts", 1, 1 << 20))
@@ -157,8 +165,9 @@ class Checkpoints:
                 _count(until, "eras"),
                 tuple(_weights(weights)),
                 tuple(_count(index, "eras") for index in _entries(lost, "eras")),
+                _endings(ended, "eras"),
             )
-            for until, weights, lost in (
+            for until, weights, lost, *ended in (
                 _entries(era, "eras", 3) for era in _entries(state.get("eras", []), "eras")
             )
         )
@@ -173,7 +182,10 @@ class Checkpoints:
                 f"the checkpoint's `position` {position} is too far to reach by replay; it or its "
                 "`cursor` is damaged"
             )
-        return Place(epoch, position, cursor, cursor_position, made, eras)
+        told = _entries(state["mixture"], "mixture", 3, 4)[3:] if "mixture" in state else []
+        ended = told[0] if told and position else []
+        endings = None if ended is None else _endings(ended, "mixture")
+        return Place(epoch, position, cursor, cursor_position, made, eras, endings)
 
     def _short_cut(self, state: dict[str, Any], gone: set[int]) -> tuple[Cursor, int]:
         given = state.get("cursor")
@@ -264,14 +276,19 @@ def _count(value: Any, key: str, least: int = 0, most: int = INT64_MAX) -> int:
     return value
 
 
-def _entries(value: Any, key: str, length: int | None = None) -> list[Any]:
-    if (
-        not isinstance(value, list)
-        or len(value) > _MOST_ENTRIES
-        or length not in (None, len(value))
-    ):
+def _entries(value: Any, key: str, least: int = 0, most: int = _MOST_ENTRIES) -> list[Any]:
+    if not isinstance(value, list) or not least <= len(value) <= most:
         raise _malformed(key, value)
     return value
+
+
+def _listed(pairs: Sequence[tuple[int, int]]) -> list[list[int]]:
+    return [list(pair) for pair in pairs]
+
+
+def _endings(value: Any, key: str) -> Endings:
+    pairs = (_entries(pair, key, 2, 2) for pair in _entries(value, key))
+    return tuple((_count(index, key), _count(draw, key)) for index, draw in pairs)
 
 
 def _weights(value: Any) -> list[float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from feedline.elements.block import Block, Cursor
-from feedline.graph.context import Era
+from feedline.graph.context import Endings, Era
 
 Cuts = tuple[tuple[int, int], ...]
 """How an epoch's last batches were cut smaller: from which position on, for how many ranks."""
@@ -20,6 +20,13 @@ class Place:
     cursor_position: int = 0
     cuts: Cuts = ()
     eras: tuple[Era, ...] = ()
+    endings: Endings | None = ()
+    """At least those before the next elements; None if a checkpoint had no room for them."""
+
+    @property
+    def history(self) -> tuple[Cuts, Endings | None]:
+        """What only running tells. A checkpoint holds for later positions while it is the same."""
+        return self.cuts, self.endings
 
 
 @dataclass(frozen=True)
@@ -52,3 +59,5 @@ class Placed(NamedTuple):
     block: Block
     position: int
     cuts: Cuts
+    eras: tuple[Era, ...]
+    endings: Endings | None

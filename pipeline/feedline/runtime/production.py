@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline.elements.block import Block
+from feedline.graph.context import Endings
 from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.graph.scope import Scope
@@ -42,6 +43,7 @@ class Production:
         self._stats = RunStats(stats)
         self._ctx = StagedContext(scope, options, place.epoch, place.eras, self._stats)
         self._ctx.recorder = recorder
+        self._ctx.endings.update(place.endings or ())
 
     @property
     def queue(self) -> tuple[Meter, Tuner]:
@@ -58,7 +60,9 @@ class Production:
         self._ctx.spawn = spawn
         position, (meter, _) = self._place.cursor_position, self.queue
         for block in self._blocks():
-            yield Placed(meter.count(block), position, self._rounds.cuts)
+            yield Placed(
+                meter.count(block), position, self._rounds.cuts, self._place.eras, self._endings()
+            )
             position += len(block)
 
     def _blocks(self) -> Iterator[Block]:
@@ -66,6 +70,11 @@ class Production:
         if self._served and (work := shared_out(root, self._reader.global_batch, indexed_in(ctx))):
             return for_ranks(ctx, work, self._place, self._reader, self._served)
         return ctx.open(root, self._place.cursor)
+
+    def _endings(self) -> Endings | None:
+        if self._place.endings is None:
+            return None
+        return tuple(sorted(self._ctx.endings.copy().items()))
 
     def close(self) -> None:
         self._ctx.close()

@@ -57,7 +57,7 @@ class Dealer:
         start, reader, stride = self._start, self._reader, self._reader.stride
         mark, taken, left_over = (start.cursor, start.cursor_position), 0, 0
         waiting: list[Delivery] = []
-        for block, position, cuts in stream:
+        for block, position, cuts, eras, endings in stream:
             good = next(iter(block.failures), len(block))
             left_over = max(position + good - start.position, 0) % reader.round_size
             while (
@@ -69,7 +69,7 @@ class Dealer:
                 # The last round may be incomplete, so its element goes on its own.
                 stop = good - left_over if first < good - left_over else good
                 own = _own(block, reader, first, stop)
-                place = Place(start.epoch, round_start, *mark, cuts, start.eras)
+                place = Place(start.epoch, round_start, *mark, cuts, eras, endings)
                 waiting.append(Delivery(own, reader.skipped + taken, place, self._write))
                 taken += own.rows
             if position <= start.position + taken * stride:

@@ -63,6 +63,15 @@ class RankRun(Run[T]):
 
         super().__init__(packages, meter, tuner, on_end=source.close)
 
+    @property
+    def knows_its_start(self) -> bool:
+        """If not, only a delivery's checkpoint is right: the run may start among batches that were
+        cut smaller, or has yet to replay another mixture.
+        """
+        if isinstance(self._source, Following) and self._source.remix:
+            return False
+        return not self.reader.skipped or self.reader.round_size == 1
+
     def checkpoint(self) -> dict[str, Any]:
         """The state of a reader that has taken nothing yet."""
         return self._write(self._start)

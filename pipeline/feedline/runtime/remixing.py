@@ -4,13 +4,13 @@ The old weights hold for every draw that the steps downstream had already taken 
 buffers come back as they were. The new ones hold from there on.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from feedline.elements.block import Block
 from feedline.graph.arguments import INT64_MAX
-from feedline.graph.context import Context, Era, cursor_of
+from feedline.graph.context import Context, Endings, Era, cursor_of
 from feedline.graph.node import INFINITE, Node, Transform
 from feedline.graph.scope import Scope
 from feedline.operators.batching import Batching
@@ -18,6 +18,7 @@ from feedline.operators.mixing import SampleFromDatasets
 from feedline.operators.rowwise import RowWise
 from feedline.runtime.evening import Rounds, evened
 from feedline.runtime.place import Place
+from feedline.runtime.worker import check_cancelled
 from feedline_wire import CheckpointError
 
 _GRAIN = 64  # draws; a replay finds how many were taken in to within this
@@ -41,9 +42,14 @@ def remixed(
     found = mixture_under(root)
     assert found is not None
     mixture, steps = found
+    if gone and place.endings is None:
+        raise CheckpointError(
+            f"input {min(gone)} of the mixture changed or is gone, but the checkpoint had no room "
+            "to tell which inputs ran out; keep it with the weight 0, and add new ones at the end"
+        )
+    endings = place.endings or ()
     eras = tuple(
-        era._replace(gone=tuple(sorted({*era.gone, *gone})))
-        for era in (*place.eras, Era(INT64_MAX, tuple(weights), ()))
+        _without(gone, era, endings) for era in (*place.eras, Era(INT64_MAX, tuple(weights), ()))
     )
     replay = _Replay(scope, seed, replace(place, eras=eras), mixture)
     draws = place.position
@@ -69,7 +75,25 @@ def remixed(
             "the new mixture from the start of the next epoch"
         )
     until = max([draws, *(era.until for era in place.eras)])
-    return replace(place, eras=(*eras[:-1], eras[-1]._replace(until=until)))
+    # Endings that a run met while it read ahead would not come about under the new weights.
+    eras = tuple(
+        era._replace(until=min(era.until, until), endings=_before(until, era.endings))
+        for era in eras
+    )
+    kept = place.endings and _before(until, (each for each in endings if each[0] not in gone))
+    return replace(place, eras=eras, endings=kept)
+
+
+def _without(gone: set[int], era: Era, endings: Endings) -> Era:
+    """An index that the era has lost already now stands for a later input, which it never had."""
+    lost = (each for each in endings if each[0] in gone and each[0] not in era.gone)
+    return era._replace(
+        gone=tuple(sorted({*era.gone, *gone})), endings=tuple(sorted([*era.endings, *lost]))
+    )
+
+
+def _before(until: int, endings: Iterable[tuple[int, int]]) -> Endings:
+    return tuple((index, draw) for index, draw in endings if draw < until)
 
 
 class _Replay(Context):
@@ -84,6 +108,9 @@ class _Replay(Context):
     def ran_out_at(self) -> int | None:
         """The first draw that the old weights had no input left for, if one was made."""
         return min(self._past_the_end, default=None)
+
+    def check_cancelled(self) -> None:
+        check_cancelled()
 
     def open(self, node: Node, cursor: Sequence[Any] | None = None) -> Iterator[Block]:
         blocks = super().open(node, cursor)

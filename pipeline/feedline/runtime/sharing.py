@@ -140,15 +140,18 @@ class Following:
         produce: Produce,
         meter: Meter,
         by_rank: bool = False,
+        remix: Callable[[], Place] | None = None,
     ) -> None:
-        """With `by_rank`, a stream finishes the elements of its present readers alone."""
+        """With `by_rank`, a stream finishes the elements of its present readers alone.
+
+        `remix` completes the place. Its replay can be long, so it is part of the run.
+        """
         self.queue = meter, Tuner()
         self._shares, self._place, self._produce = shares, place, produce
-        self._stride, self.by_rank = reader.stride, by_rank
+        self._stride, self.by_rank, self.remix = reader.stride, by_rank, remix
         self.rank, self.first_needed = reader.rank, reader.start_from(place)
-        self._key = (
+        self._kind = (
             place.epoch,
-            place.eras,
             place.cuts,
             reader.round_size,
             place.position % reader.round_size,
@@ -159,12 +162,21 @@ class Following:
         self._cuts, self._is_closed = place.cuts, False
         self.position = place.position
 
+    @property
+    def _key(self) -> Hashable:
+        return self._kind, self._place.eras
+
     def stream(self, spawn: object) -> Iterator[Placed]:
+        if self.remix:
+            self._place = self.remix()
         while placed := self._next():
             end, size = placed.position + len(placed.block), len(placed.block)
             self.position, self._cuts = end, placed.cuts
             self._place = replace(
-                self._place, cursor=cursor_of(placed.block).after(size), cursor_position=end
+                self._place,
+                cursor=cursor_of(placed.block).after(size),
+                cursor_position=end,
+                endings=placed.endings,
             )
             yield placed
 
@@ -178,9 +190,8 @@ class Following:
                 if self.position < shared.head:
                     placed = shared.held_at(self.position)
                     skip = self.position - placed.position
-                    return Placed(
-                        placed.block.slice(skip, len(placed.block)), self.position, placed.cuts
-                    )
+                    rest = placed.block.slice(skip, len(placed.block))
+                    return placed._replace(block=rest, position=self.position)
                 if isinstance(shared.ending, FeedlineError):
                     raise type(shared.ending)(*shared.ending.args) from shared.ending.__cause__
                 if shared.ending:
