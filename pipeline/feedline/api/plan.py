@@ -13,7 +13,7 @@ from feedline.graph.scope import Scope
 from feedline.graph.sites import assign_sites
 from feedline.operators.demand import with_demands
 from feedline.operators.measuring import aggregators_of
-from feedline.optimizer.driver import Optimized, check_assertions, optimize
+from feedline.optimizer.driver import check_assertions, optimize
 from feedline.optimizer.source_split import split_at_source
 from feedline.runtime.batches import can_have_rows
 from feedline.runtime.checkpoint import Checkpoints, Mixture
@@ -45,9 +45,7 @@ class Plan:
         self.written = with_demands(
             assign_sites(node) if part is None else split_at_source(assign_sites(node), *part)
         )
-        self.root, self.rewrites = (
-            optimize(self.written) if options.optimize else Optimized(self.written, [])
-        )
+        self.root, self.rewrites = optimize(self.written, options)
         check_assertions(self.root)
         self.stats = PlanStats(self.root)
         self._shares = Shares()
@@ -222,9 +220,7 @@ class Plan:
 
 
 def _layout(nodes: Iterable[Node]) -> str:
-    return digest(
-        [_CURSOR_FORMAT, [[node.op, *(part.op for part in node.parts)] for node in nodes]], 8
-    )
+    return digest([_CURSOR_FORMAT, [node.layout for node in nodes]], 8)
 
 
 def _count(name: str, value: Any, least: int = 0, most: int = INT64_MAX) -> int:
