@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from feedline.graph.arguments import INT64_MAX, as_integer, expected
 from feedline.graph.fingerprint import digest, step_prints
@@ -18,6 +18,7 @@ from feedline.optimizer.source_split import split_at_source
 from feedline.runtime.batches import can_have_rows
 from feedline.runtime.checkpoint import Checkpoints, Mixture
 from feedline.runtime.evening import last_batches
+from feedline.runtime.offloading import Offloading, Packet
 from feedline.runtime.place import Place, Reader
 from feedline.runtime.production import Production
 from feedline.runtime.rank_share import about_ranks, steps_shared_out
@@ -35,13 +36,16 @@ MOST_RANKS = 1 << 20
 _CURSOR_FORMAT = 1
 """Raise it when the state of any operator changes its form; older cursors are then passed over."""
 
+Part: TypeAlias = tuple[int, int] | None
+"""A rank and a world size, for a plan that covers that rank's share of the source."""
+
 
 class Plan:
-    def __init__(
-        self, node: Node, options: Options, scope: Scope, part: tuple[int, int] | None = None
-    ) -> None:
-        """With `part`, a rank and a world size, the plan covers that rank's share of the source."""
-        self.options, self.scope = options, scope
+    cluster: Callable[[Part, Packet, Callable[[], None]], Packet] | None = None
+    """Where there is one, it does the costly steps. It is a `Send` that is told the plan's part."""
+
+    def __init__(self, node: Node, options: Options, scope: Scope, part: Part = None) -> None:
+        self.options, self.scope, self._part = options, scope, part
         self.written = with_demands(
             assign_sites(node) if part is None else split_at_source(assign_sites(node), *part)
         )
@@ -49,6 +53,7 @@ class Plan:
         check_assertions(self.root)
         self.stats = PlanStats(self.root)
         self._shares = Shares()
+        self.offloading = Offloading(self.root, scope)
         self.aggregators = aggregators_of(self.root)
 
     @property
@@ -111,6 +116,9 @@ class Plan:
             and (left_over := (size - place.position) % reader.round_size)
         ):
             raise SpecError(why_uneven(left_over, reader.world_size))
+        offload = None
+        if self.cluster:
+            offload = partial(plan.offloading.offloaded, send=partial(self.cluster, plan._part))
         produce = partial(
             Production,
             plan.root,
@@ -118,6 +126,7 @@ class Plan:
             self.options,
             self.stats,
             Recorder(self.aggregators),
+            offload,
             reader,
         )
         by_rank = reader.world_size > 1 and bool(plan.steps_shared_out(reader.global_batch))
@@ -193,10 +202,11 @@ class Plan:
         if world_size == 1:
             return self, Reader(skipped=start)
         if split:
-            return Plan(self.written, self.options, self.scope, (rank, world_size)), Reader(
-                skipped=start
-            )
+            return self.for_part((rank, world_size)), Reader(skipped=start)
         return self, Reader(rank, world_size, bool(global_batch), bool(uneven), start)
+
+    def for_part(self, part: Part) -> "Plan":
+        return Plan(self.written, self.options, self.scope, part) if part else self
 
     def _resumed(
         self, epoch: int, state: Any, remix: bool
@@ -220,7 +230,7 @@ class Plan:
 
 
 def _layout(nodes: Iterable[Node]) -> str:
-    return digest([_CURSOR_FORMAT, [node.layout for node in nodes]], 8)
+    return digest([_CURSOR_FORMAT, [node.state_form for node in nodes]], 8)
 
 
 def _count(name: str, value: Any, least: int = 0, most: int = INT64_MAX) -> int:

@@ -43,6 +43,12 @@ class Members:
     def __getitem__(self, part: slice) -> Members:
         return replace(self, wanted=self.wanted[part])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels with its own rows alone."""
+        start, whole = self.wanted.start - self.whole.start, range(len(self.whole))
+        rows = self.rows.slice(self.whole.start, self.whole.stop)
+        return Members, (rows, whole, whole[start : start + len(self)], self.row_bytes)
+
     @property
     def nbytes(self) -> int:
         return len(self.whole) * self.row_bytes

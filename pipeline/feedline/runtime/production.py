@@ -34,11 +34,13 @@ class Production:
         options: Options,
         stats: PlanStats,
         recorder: Recorder,
+        offload: Callable[[Node], Node] | None,
         reader: Reader,
         place: Place,
         served: Served | None,
     ) -> None:
         self._root, self._place, self._reader, self._served = root, place, reader, served
+        self._offload = offload
         self._rounds = Rounds(reader.round_size, place.position, place.cuts)
         self._stats = RunStats(stats)
         self._ctx = StagedContext(scope, options, place.epoch, place.eras, self._stats)
@@ -67,6 +69,7 @@ class Production:
 
     def _blocks(self) -> Iterator[Block]:
         ctx, root = self._ctx, evened(self._root, self._rounds)
+        root = self._offload(root) if self._offload else root
         if self._served and (work := shared_out(root, self._reader.global_batch, indexed_in(ctx))):
             return for_ranks(ctx, work, self._place, self._reader, self._served)
         return ctx.open(root, self._place.cursor)

@@ -44,7 +44,14 @@ def finished(finish: Callable[[Block], Block], block: Block) -> Block:
     """The block's rows finished, with its failures in their slots."""
     if not block.rows:
         return block
-    return woven(finish(_rows_of(block)), block.row_slots(), block.failures)
+    if not block.failures:
+        return finish(block)
+    done, slots = finish(_rows_of(block)), block.row_slots()
+    whole = woven(done, slots, block.failures)
+    if done.positions is not None:
+        whole.positions = np.zeros(len(block), np.int64)
+        whole.positions[slots] = done.positions
+    return whole
 
 
 def _rows_of(block: Block) -> Block:
@@ -97,6 +104,9 @@ class Addresses(StandIn, op="addresses", internal=True):
     @property
     def indexed(self) -> bool:
         return self.original.indexed
+
+    def state_at(self, position: int) -> int:
+        return position
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return Block(_noted(ctx, indices), len(indices))
@@ -241,6 +251,9 @@ class Box(NamedTuple):
     rows: Block
     row: int
     nbytes: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Box, (self.branch, self.rows.slice(self.row, self.row + 1), 0, self.nbytes)
 
 
 class Boxed(SlotForSlot, op="boxed", internal=True):
