@@ -51,6 +51,7 @@ class Registry:
         name = _checked_name(spec.get("name"))
         stored = Stored(body, {})
         dataset = self.build(spec, stored.pins)
+        self._settings.check_threads(dataset.node)
         with failing_as(SpecError, "describing the pipeline"):
             (id, size), description = _identify(dataset, stored.pins), describe(dataset)
             outline = outline_of(dataset.node, dataset.plan.options.seed).packed()
