@@ -118,12 +118,13 @@ def test_time_is_that_of_the_stages_that_a_pattern_lies_in_each_once():
     list(dataset)
     report = report_of(dataset, TAKEN, size=1, by="time", names=True)
     total = sum(stage["busy_seconds"] for stage in dataset.plan.stats.stages())
-    first, second = report["patterns"][:2]
-    assert {first["signature"], second["signature"]} == {"map", "python"}
-    assert 0.2 <= second["seconds"] <= first["seconds"] <= total
-    slowest, quick = first["occurrences"] if first["count"] == 2 else second["occurrences"]
-    assert slowest["nodes"] == ["map@1.datasets[0].2"]
-    assert slowest["seconds"] > quick["seconds"]
+    seconds = {p["signature"]: p["seconds"] or 0 for p in report["patterns"]}
+    assert list(seconds.values()) == sorted(seconds.values(), reverse=True)
+    assert 0.2 <= seconds["python"] < seconds["map"] <= total
+    maps = next(p["occurrences"] for p in report["patterns"] if p["signature"] == "map")
+    by_name = {each["text"]: each["seconds"] for each in maps}
+    assert by_name["map@1.datasets[0].2"] == seconds["python"]
+    assert sum(by_name.values()) == pytest.approx(seconds["map"])
     assert report["measured_pipelines"] == 1
 
 

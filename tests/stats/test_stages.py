@@ -152,6 +152,12 @@ def test_damaged_records_count_as_protobuf_reads_them():
         (lambda d: d.cache().repeat(3), 100),
         (lambda d: d.map(lambda row: len(json.dumps(int(row["a"])))), 100),
         (lambda d: Dataset.zip([d, d]), 200),
+        (lambda d: d.take(10), 10),
+        (lambda d: d.take(10).repeat(3), 30),
+        (lambda d: d.map(lambda row: np.arange(200)[row["a"]]).prefetch().batch(7).take(3), 21),
+        (lambda d: d.skip(5).enumerate().take(10).ignore_errors(), 15),
+        (lambda d: Dataset.zip([d, Dataset.range(9)]), 9),
+        (lambda d: d.map(lambda row: np.arange(1)[row["a"] % 10]).ignore_errors().take(11), 100),
     ],
 )
 def test_a_stage_counts_what_it_would_as_written(tmp_path, after, count, optimize):
