@@ -9,6 +9,7 @@ from feedline.operators.mapping import Filter, Fused, Map
 from feedline.operators.measuring import WithStatsAggregator
 from feedline.operators.passing import Prefetch, WithThreadPool
 from feedline.operators.rowwise import RowWise
+from feedline.operators.selecting import Take
 from feedline.python.opaque import Opaque
 
 TRANSPARENT = Prefetch | WithThreadPool | WithStatsAggregator
@@ -45,12 +46,13 @@ def passable_before(mover: Transform, *, filters: bool = False) -> Iterator[Tran
 def ahead_of(passed: Sequence[Transform], mover: Transform) -> Node:
     """The plan with `mover` before these steps, given nearest first. Maps draw as they did."""
     node: Node = passed[-1].input
-    if any(map(_counts_positions, passed)):
+    shifts_rows = not isinstance(mover, Take)
+    if shifts_rows and any(map(_counts_positions, passed)):
         node = Numbered(input=node, number=passed[-1].number, site=passed[-1].site)
     node = mover.copy(input=node, spec=node.spec)
     for step in reversed(passed):
         node = step.copy(input=node)
-        if _counts_positions(step):
+        if shifts_rows and _counts_positions(step):
             node = node.copy(keeps_positions=True)
     return node
 

@@ -79,7 +79,8 @@ def _narrowed(step: Node, kept: Paths, setting: Setting) -> tuple[Node, list[Ite
     is_whole = len(kept) == len(by_path(step.spec))
     everything: list[Iterable[Path]] = [by_path(source.spec) for source in step.inputs]
     if isinstance(step, Narrowable) and type(step.spec) is dict:
-        names = {at[0] for at in kept}
+        tops = {at[0] for at in kept}
+        names = [name for name in step.spec if name in tops]
         may = setting.may_spare_failures or not step.can_fail
         return step.narrowed(names) if may and len(names) < len(step.spec) else step, everything
     if isinstance(step, Map | OverElements) and isinstance(step.fn, Function):
