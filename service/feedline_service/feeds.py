@@ -10,7 +10,7 @@ import anyio.to_thread
 from feedline.elements.block import Block
 from feedline.elements.columns import Dense
 from feedline.elements.tree import leaves, map_tree, paths
-from feedline.runtime.place import Cuts
+from feedline.runtime.place import Place
 from feedline.runtime.ranks import Delivery
 from feedline_service.refusals import failing_as
 from feedline_service.registry import Pipeline
@@ -64,11 +64,10 @@ class RunFeed:
             )
         self._about: dict[str, Any] = {"stride": self.run.reader.stride, "steps": steps}
         self._about |= {"server": socket.gethostname(), "differences": pipeline.differences}
-        self._cuts: Cuts = ()
+        self._history = Place(0).history
         self.place["epoch"] = state["epoch"]
         self._opening: Parcel | None = Parcel([self._checkpoint(state)], 0)
-        if self.run.reader.skipped and self.run.reader.round_size > 1:
-            # It may start among cut batches, and only the run can tell how they are cut.
+        if not self.run.knows_its_start:
             self._opening, self._checkpoint_due = None, 0.0
 
     @staticmethod
@@ -91,9 +90,10 @@ class RunFeed:
 
     def _package(self, delivery: Delivery) -> tuple[Parcel, _Rest]:
         parcel, rest = self._encode(delivery.index, delivery.block)
-        # A position among batches that were cut smaller means nothing without the cuts.
-        if (now := time.monotonic()) >= self._checkpoint_due or delivery.place.cuts != self._cuts:
-            self._cuts = delivery.place.cuts
+        # A reader counts on from its last checkpoint, which must have the history up to there.
+        now, history = time.monotonic(), delivery.place.history
+        if now >= self._checkpoint_due or history != self._history:
+            self._history = history
             self._checkpoint_due = now + _CHECKPOINT_SECONDS
             parcel.pieces.insert(0, self._checkpoint(delivery.checkpoint()))
         return parcel, rest
