@@ -1,10 +1,13 @@
 """`feedline serve`, whose flags follow from `Settings`."""
 
 import inspect
+import os
 import signal
+import sqlite3
 import sys
+import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +17,8 @@ from feedline_service.memory import memory_ceiling
 from feedline_service.monitoring.logs import json_logs
 from feedline_service.server import listening
 from feedline_service.settings import Settings
+
+_EXIT_SECONDS = 4
 
 
 def serve(arguments: list[str], load: Callable[..., Settings]) -> None:
@@ -50,11 +55,16 @@ def _run(settings: Settings) -> None:
         sys.setswitchinterval(0.0005)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         _allow_many_connections()
+        _confine_sqlite(settings)
         print(f"Feedline is serving at {server.url}")
         link = server.sessions.link(server.url)
         print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
         with memory_ceiling(settings.max_element_size):
             server.run()
+    # Python waits for its threads before it exits, and one may be stuck in a user's function.
+    give_up = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+    give_up.daemon = True
+    give_up.start()
 
 
 def _allow_many_connections() -> None:
@@ -65,3 +75,11 @@ def _allow_many_connections() -> None:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _confine_sqlite(settings: Settings) -> None:
+    """Where a query's sorts spill, and how much memory it takes, are the whole process's."""
+    folder = str(settings.state).replace("'", "''")
+    with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.Error, UnicodeError):
+        db.execute(f"PRAGMA hard_heap_limit = {max(2 * settings.max_element_size, 1 << 29)}")
+        db.execute(f"PRAGMA temp_store_directory = '{folder}'")
