@@ -3,7 +3,9 @@
 The mixing is SplitMix64's, written out so that no NumPy upgrade can change a stream.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +44,11 @@ def bits(key: int | Bits, positions: Positions | Bits) -> Bits:
 def unit(random_bits: Bits) -> NDArray[np.float64]:
     """Floats in [0, 1)."""
     return np.multiply((random_bits >> np.uint64(11)).view(np.int64), 2.0**-53, dtype=np.float64)
+
+
+def units(key: int) -> Iterator[float]:
+    """`unit(bits(key, n))` for n = 0, 1, 2 ..., which for a few is faster than NumPy."""
+    return ((derive(key + n * _GAMMA) >> 11) * 2.0**-53 for n in count(-1))
 
 
 def below(random_bits: Bits, bound: int) -> Positions:
