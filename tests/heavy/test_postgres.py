@@ -1,13 +1,7 @@
 """`from_sql` against a real PostgreSQL server on loopback."""
 
 import json
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 from datetime import date, datetime, timedelta
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -15,47 +9,15 @@ import pytest
 import feedline as fl
 import feedline_service
 from feedline.sources.sql import source
+from tests.support.postgres import PASSWORD, Postgres
 from tests.support.reading import assert_same_however_read
 from tests.support.tables import column, rows
-
-PASSWORD = "correct-horse"
 
 
 @pytest.fixture(scope="module")
 def url():
-    folders = [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.environ["PATH"]]
-    initdb = shutil.which("initdb", path=os.pathsep.join(folders))
-    assert initdb, "these tests need PostgreSQL's server; on Debian: apt-get install postgresql"
-    owner = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(program, *arguments):
-            command = [Path(initdb).with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=owner, check=True, stdout=subprocess.DEVNULL)
-
-        Path(folder, "password").write_text(PASSWORD)
-        if owner:
-            shutil.chown(folder, owner)
-        run(
-            "initdb",
-            "-U",
-            "trainer",
-            "-A",
-            "scram-sha-256",
-            "--pwfile=password",
-            "-N",
-            "-E",
-            "UTF8",
-            "--no-locale",
-        )
-        options = f"-h 127.0.0.1 -p {port} -k '' -F"
-        run("pg_ctl", "-l", "log", "-o", options, "--wait", "start")
-        try:
-            yield f"postgresql://trainer:{PASSWORD}@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
+    with Postgres() as server:
+        yield server.url()
 
 
 @pytest.fixture

@@ -61,12 +61,3 @@ class Origins:
         home = self.home if isinstance(self.home, Home) else self.home[row]
         file, position = divmod(int(self.codes[row]), 1 << _POSITION_BITS)
         return None if home is None else f"{home.files[file]}, {home.unit} {position}"
-
-    @property
-    def files(self) -> Any:
-        return self.home.files if isinstance(self.home, Home) else object()
-
-    def with_codes(self, codes: Indices) -> Origins:
-        return (
-            Origins(self.home, codes) if isinstance(self.home, Home) else self.nowhere(len(codes))
-        )

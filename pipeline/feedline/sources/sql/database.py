@@ -13,7 +13,8 @@ Check = Callable[[], None]
 class Result(NamedTuple):
     names: list[str]
     fetch: Callable[[int], list[Any]]
-    """The cells of up to this many more rows, end to end; none at the end."""
+    """The cells of more rows, end to end, as many as this or the last call asked for at most;
+    none at the end."""
 
 
 class Database:

@@ -1,7 +1,7 @@
 """A query on PostgreSQL, whose rows are put in one order and pinned by a checksum."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from functools import reduce
 from operator import iadd
@@ -36,6 +36,8 @@ _KINDS = {
     "bytea": "bytes",
     "date": "datetime64[D]",
 }
+# The binary form takes half as long, but a float4 would keep digits that its text has not.
+_SAME_IN_BINARY = _KINDS.keys() - {"float4", "json", "jsonb"}
 _POLL_SECONDS = 0.1
 
 
@@ -50,7 +52,9 @@ class _Session:
 
     def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Waits for the database, and stops it if the reader leaves."""
-        future = self._worker.submit(work, *arguments)
+        return self._result(self._worker.submit(work, *arguments))
+
+    def _result(self, future: Future[T]) -> T:
         try:
             while not wait([future], _POLL_SECONDS).done:
                 self._check()
@@ -60,9 +64,30 @@ class _Session:
         return future.result()
 
     @contextmanager
-    def cursor(self, query: str) -> Iterator[Any]:
-        with self._connection.cursor("rows") as cursor:
+    def cursor(self, query: str, binary: bool = False) -> Iterator[Any]:
+        with self._connection.cursor("rows", binary=binary) as cursor:
             yield self.call(cursor.execute, query)
+
+    @contextmanager
+    def fetching(self, cursor: Any) -> Iterator[Callable[[int], list[Any]]]:
+        """`Result.fetch`. The server works on the next rows while the caller converts these."""
+        coming: list[Future[list[Any]]] = []
+
+        def cells(count: int) -> list[Any]:
+            return reduce(iadd, cursor.fetchmany(count), [])
+
+        def fetch(count: int) -> list[Any]:
+            found = self._result(coming.pop()) if coming else self.call(cells, count)
+            if found:
+                coming.append(self._worker.submit(cells, count))
+            return found
+
+        try:
+            yield fetch
+        finally:
+            if wait(coming, _POLL_SECONDS).not_done:
+                self._connection.cancel_safe()
+                wait(coming)
 
 
 class Postgresql(Database):
@@ -125,6 +150,9 @@ class Postgresql(Database):
                     "that stay the same, without random() or now(), or build and register it again"
                 )
             with session.cursor(ordered) as cursor:
-                session.call(cursor.scroll, start)
                 names = [column.name for column in cursor.description]
-                yield Result(names, lambda n: reduce(iadd, session.call(cursor.fetchmany, n), []))
+                types = [psycopg.postgres.types.get(c.type_code) for c in cursor.description]
+            binary = all(type and type.name in _SAME_IN_BINARY for type in types)
+            with session.cursor(ordered, binary) as cursor, session.fetching(cursor) as fetch:
+                session.call(cursor.scroll, start)
+                yield Result(names, fetch)

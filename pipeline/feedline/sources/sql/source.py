@@ -19,14 +19,15 @@ from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN
 from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope, parse_databases
+from feedline.sources.sql.cells import converted
 from feedline.sources.sql.connecting import POSTGRESQL_FORM, is_postgresql, parse_url
 from feedline.sources.sql.database import Database
 from feedline.sources.sql.postgresql import Postgresql
 from feedline.sources.sql.sqlite import Sqlite
-from feedline.sources.tables import arrow, sampling
+from feedline.sources.tables import sampling
 from feedline.sources.tables.kinds import STRUCT, Kind, merged
 from feedline.sources.tables.targets import Table
-from feedline.sources.tables.values import array_of, kind_of_values
+from feedline.sources.tables.values import kind_of_values
 from feedline_wire import RunError, SpecError
 
 BUILD_SECONDS = 60
@@ -140,12 +141,7 @@ class FromSql(Table, op="from_sql"):
         with self.blamed(), self.opened.rows(facts, position, ctx.check_cancelled) as result:
             while cells := result.fetch(min(pace.rows, _MOST_FETCHED)):
                 rows = len(cells) // len(result.names)
-                errors: dict[int, str] = {}
-                arrays = {
-                    name: array_of(values, self.row.parts[name], errors)
-                    for name, values in self._columns(result.names, cells).items()
-                }
-                outcome = arrow.convert(arrays, rows, self.row, errors)
+                outcome = converted(self._columns(result.names, cells), rows, self.row)
                 origins = Origins.of(files, "row", 0, np.arange(rows) + (position + 1))
                 block = Block(None, rows, {}, origins).mapped(*outcome, self.label)
                 pace.record(rows, block.nbytes)
