@@ -5,22 +5,19 @@ import json
 import re
 import threading
 from collections import OrderedDict
-from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import feedline as fl
 from feedline.analyzer.outlining import outline_of
-from feedline.elements.spec import DatasetSpec, spec_to_json
-from feedline.elements.tree import leaves
-from feedline.graph.scope import Scope
-from feedline_client.tokens import token_file
+from feedline.elements.spec import spec_to_json
 from feedline_service.bodies import parse_body, parse_spec
-from feedline_service.catalog import Catalog, Registration, Stored, catalog_files
+from feedline_service.building import build_dataset
+from feedline_service.catalog import Catalog, Registration, Stored
+from feedline_service.ray_cluster import RayCluster
 from feedline_service.refusals import failing_as, logger
 from feedline_service.settings import Settings
 from feedline_wire import NotFoundError, SpecError, TransportError
-from feedline_wire.folders import user_folder
 
 _ID_DIGITS = 24
 _NAME = re.compile(rf"(?!(\.\.?|[0-9a-f]{{{_ID_DIGITS}}})$)[^/]{{1,200}}")
@@ -38,8 +35,10 @@ class Pipeline(NamedTuple):
 class Registry:
     """Its methods compute or wait for the disk, so they belong on a thread."""
 
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
-        self._settings, self.catalog = settings, catalog
+    def __init__(
+        self, settings: Settings, catalog: Catalog, cluster: RayCluster | None = None
+    ) -> None:
+        self._settings, self.catalog, self._cluster = settings, catalog, cluster
         self._built: OrderedDict[str, Pipeline] = OrderedDict()
         self._building: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._reported: set[tuple[str, ...]] = {()}
@@ -85,23 +84,9 @@ class Registry:
         return id
 
     def build(self, spec: dict[str, Any], pins: dict[str, Any]) -> fl.Dataset:
-        settings = self._settings
-        scope = Scope(
-            settings.data,
-            settings.functions,
-            pins,
-            _hidden(settings),
-            settings.state,
-            settings.database,
-        )
-        with failing_as(SpecError, "building the pipeline"), scope.active():
-            dataset = fl.Dataset.from_spec(spec)
-            dataset.plan.fingerprint  # noqa: B018 - planned here, so that opening a run is cheap
-        if any(isinstance(leaf, DatasetSpec) for leaf in leaves(dataset.element_spec)):
-            raise SpecError(
-                f"the pipeline's elements are {dataset.element_spec!r}, and a nested dataset "
-                "cannot be sent; end it with flat_map or interleave"
-            )
+        dataset = build_dataset(self._settings, spec, pins)
+        if self._cluster:
+            self._cluster.adopt(dataset, spec, pins)
         return dataset
 
     def _check_room(self, count: int) -> None:
@@ -148,15 +133,6 @@ class Registry:
             ):
                 built.popitem(last=False)
         return pipeline
-
-
-def _hidden(settings: Settings) -> tuple[Path, ...]:
-    hidden = [Path("/proc")]  # it shows the environment, and with it FEEDLINE_TOKEN
-    hidden += [path.resolve() for path in (settings.tls_key, settings.tls_cert) if path]
-    for state in (settings.state, user_folder().resolve()):
-        holds_data = any(isinstance(f, Path) and f.is_relative_to(state) for f in settings.data)
-        hidden += [token_file(state), *catalog_files(state)] if holds_data else [state]
-    return tuple(hidden)
 
 
 def describe(dataset: fl.Dataset) -> dict[str, Any]:
