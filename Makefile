@@ -7,7 +7,8 @@ BIN := $(VENV)/bin
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest
 
-test-all: test $(VENV)/.heavy $(VENV)/seaweedfs/bin/weed
+# It also needs Debian's packages that .ci/run lists.
+test-all: test $(VENV)/.heavy $(VENV)/seaweedfs/bin/weed $(VENV)/deploy-tools/bin/helm
 	$(BIN)/python -m pytest tests/heavy
 
 lint: $(VENV)/.dev
@@ -37,3 +38,6 @@ $(VENV)/.heavy: $(VENV)/.dev
 # The S3 server of the second tier, unless there is one on the PATH.
 $(VENV)/seaweedfs/bin/weed: | $(BIN)/python
 	command -v weed || micromamba create --yes --quiet --prefix $(abspath $(VENV))/seaweedfs -c conda-forge seaweedfs
+
+$(VENV)/deploy-tools/bin/helm: | $(BIN)/python
+	(command -v helm && command -v docker-compose) || micromamba create --yes --quiet --prefix $(abspath $(VENV))/deploy-tools -c conda-forge docker-compose kubernetes-helm

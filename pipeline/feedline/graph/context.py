@@ -178,6 +178,10 @@ class Context:
         return self._with(_pass=keys.derive(self._pass, index))
 
     @property
+    def seed(self) -> int:
+        return self._seed
+
+    @property
     def pass_key(self) -> int:
         """Tells this epoch and repetition from every other."""
         return self._pass

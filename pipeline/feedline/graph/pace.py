@@ -29,6 +29,11 @@ def spare(seconds: float) -> None:
     _spared.seconds += seconds * _SPARED_WEIGHT
 
 
+def discount(seconds: float) -> None:
+    """Notes time that this block took which a larger one would not have taken more of."""
+    _spared.seconds -= seconds
+
+
 class Pace:
     def __init__(
         self, limit: int | None = None, block_bytes: Callable[[], int] = lambda: BLOCK_BYTES

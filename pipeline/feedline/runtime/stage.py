@@ -18,7 +18,14 @@ from feedline.runtime.budget import BUDGET
 from feedline.runtime.cores import CORES, Demand, cpu_time
 from feedline.runtime.meters import Meter, booked
 from feedline.runtime.tuning import Cost, Tuner
-from feedline.runtime.worker import Cancelled, check_cancelled, keep_turn, waiting, working_for
+from feedline.runtime.worker import (
+    Cancelled,
+    check_cancelled,
+    is_unwanted,
+    keep_turn,
+    waiting,
+    working_for,
+)
 
 T = TypeVar("T")
 
@@ -88,6 +95,8 @@ class Stage(Generic[T]):
             # However many the user asked for, they can all be at work at once.
             self._demand.most_weight = min(CORES.limit / max(workers, 1), 1)
         for _ in range(missing):
+            if is_unwanted():
+                raise Cancelled
             self._spawn(self.serve)
 
     def results(self, eager: int) -> Iterator[T]:

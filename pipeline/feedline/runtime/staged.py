@@ -112,6 +112,8 @@ class StagedContext(Context):
         return inside
 
     def in_pool(self, name: str, size: int) -> Self:
+        if self._host:  # each element could name another pool
+            return self
         if (name, size) not in self._pools:
             self._pools[name, size] = Pool(name, size or CORES.limit)
         return self._with(_pool=self._pools[name, size])

@@ -41,9 +41,13 @@ def working_for(stage: Employer | None, demand: Demand | None = None) -> Iterato
         _worker.stage = _worker.turn = None
 
 
+def is_unwanted() -> bool:
+    return (stage := _worker.stage) is not None and stage.is_closed
+
+
 def check_cancelled() -> None:
     """Called between blocks. It is also where a thread gives way to other pipelines."""
-    if (stage := _worker.stage) is not None and stage.is_closed:
+    if is_unwanted():
         raise Cancelled
     keep_turn()
 
