@@ -57,6 +57,14 @@ class Scope:
         found: T = self.pins[key]
         return found
 
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """As within `active`, and cheap enough for every block."""
+        token = _current.set(self)
+        try:
+            return work(*arguments)
+        finally:
+            _current.reset(token)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """Makes this the scope of the nodes that are built inside."""
@@ -77,7 +85,18 @@ def parse_databases(given: str | list[str]) -> dict[str, str]:
 
 
 _current: ContextVar[Scope] = ContextVar("scope")
+_defaults = [Scope()]
 
 
 def current_scope() -> Scope:
-    return _current.get(Scope())
+    return _current.get(_defaults[-1])
+
+
+@contextmanager
+def nothing_by_default() -> Iterator[None]:
+    """For a server's process: a thread that was given no scope may then reach nothing."""
+    _defaults.append(Scope(data=(), functions=(), databases={}))
+    try:
+        yield
+    finally:
+        _defaults.pop()
