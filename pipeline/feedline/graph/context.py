@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from feedline import keys
 from feedline.elements.block import Block, Cursor
 from feedline.elements.segments import Indices
-from feedline.expr.stopping import check_wanted
+from feedline.expr.stopping import check_room, check_wanted
 from feedline.graph.arguments import Workers
 from feedline.graph.costly import Recall
 from feedline.graph.node import Node
@@ -42,6 +42,7 @@ class Holding:
 
     def resize(self, nbytes: int) -> None:
         """States the amount now kept. Past the budget, a `RunError` names the step."""
+        check_room(nbytes)
 
     def keep_for(self, owner: object) -> None:
         """The memory outlives the run, and counts until `owner` is gone."""
@@ -68,7 +69,6 @@ class Context:
         eras: tuple[Era, ...] = (),
     ) -> None:
         self.scope = scope
-        """Activate it to build nodes while running."""
         self.eras = eras
         """For the mixture that the pipeline starts with."""
         self.endings: dict[int, int] = {}
@@ -85,7 +85,10 @@ class Context:
         self._show(node)
         state, skip = cursor or Cursor()
         following = Cursor(state)
-        for block in node.run(self, state):
+        # A function may build nodes wherever it is called, and they must be confined too.
+        confined = self.scope.running.call
+        blocks = iter(confined(node.run, self, state))
+        while (block := confined(next, blocks, None)) is not None:
             self.check_cancelled()
             if block.cursor is None:
                 block = block.at(*following)
@@ -99,7 +102,7 @@ class Context:
         """The slots of an indexed node at these indices."""
         self.check_cancelled()
         self._show(node)
-        return node.read(self, indices)
+        return self.scope.running.call(node.read, self, indices)
 
     def watched(self, watcher: Callable[[Node], None]) -> Self:
         """The context that tells `watcher` of each node that it opens or reads, nested or not."""
