@@ -35,6 +35,20 @@ def test_each_input_of_a_mixture_shows_its_share():
     assert [s["shares"] for s in ds.plan.stats.stages() if "shares" in s] == [[0.75, 0.25]]
 
 
+def test_a_mixtures_shares_leave_out_what_was_read_ahead():
+    inputs = [fl.Dataset.range(10**9).prefetch(50_000), fl.Dataset.range(10**9)]
+    ds = fl.Dataset.choose_from_datasets(inputs, fl.Dataset.from_list([0, 1, 1, 1]).repeat(5))
+    assert len(list(ds)) == 20
+    assert [s["drawn"] for s in ds.plan.stats.stages() if "shares" in s] == [[5, 15]]
+
+
+def test_a_cache_counts_its_hits():
+    ds = fl.Dataset.range(10).cache().repeat(3)
+    assert len(list(ds)) == 30
+    cache = ds.plan.stats.stages()[1]
+    assert (cache["cache_hits"], cache["cache_misses"]) == (20, 10)
+
+
 def test_time_is_booked_to_the_step_that_spends_it():
     ds = fl.Dataset.range(40).map(slow, 1).shuffle(4).with_options(optimize=False)
     list(ds)

@@ -147,6 +147,9 @@ class Context:
     def cached(self, node: Node, hits: int, misses: int) -> None:
         """Reports how many of the node's results were found in a cache, and how many were not."""
 
+    def drew(self, mixture: Node, counts: Sequence[int]) -> None:
+        """Reports how many elements a mixture took from each of its inputs."""
+
     def recall_for(self, node: Node) -> Recall | None:
         """How the node's function reaches the automatic cache, if there is one."""
         return None

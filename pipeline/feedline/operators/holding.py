@@ -64,6 +64,7 @@ class Cache(SlotForSlot, op="cache"):
                 for _ in self.run(ctx, None):
                     pass
         kept = self.store[key]
+        ctx.cached(self, len(indices), 0)
         which = np.searchsorted(kept.offsets, indices, "right") - 1
         return read_by_group(
             which, lambda n, at: kept.blocks[n].take(indices[at] - kept.offsets[n])
@@ -77,6 +78,7 @@ class Cache(SlotForSlot, op="cache"):
             for block, start in zip(kept.blocks, kept.offsets.tolist(), strict=False):
                 if (skip := max(position - start, 0)) < len(block):
                     first = cursor_of(block) if kept.layout == layout else Cursor(None, start)
+                    ctx.cached(self, len(block) - skip, 0)
                     yield block.slice(skip, len(block)).at((first.after(skip), start + skip))
             return
         blocks: list[Block] = []
@@ -86,6 +88,7 @@ class Cache(SlotForSlot, op="cache"):
                 if from_start:
                     blocks.append(block := block.frozen())
                     holding.resize(nbytes := nbytes + block.nbytes + _SET_ENTRY_BYTES * 10)
+                ctx.cached(self, 0, len(block))
                 yield block.at((block.cursor, position))
                 position += len(block)
             if from_start:

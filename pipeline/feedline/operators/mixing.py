@@ -26,7 +26,8 @@ _UNREAD = (None, False)
 class _Inputs:
     """The datasets of a mixture as they are read. Its state says where each is, and if it ended."""
 
-    def __init__(self, ctx: Context, sources: tuple[Node, ...], state: Any) -> None:
+    def __init__(self, ctx: Context, mixture: Node, sources: tuple[Node, ...], state: Any) -> None:
+        self._report = partial(ctx.drew, mixture)
         state = state or [_UNREAD] * len(sources)
         self._feeds = [
             Feed(ctx, source, cursor) for source, (cursor, _) in zip(sources, state, strict=True)
@@ -51,6 +52,7 @@ class _Inputs:
             self.ended[choices[end]] = True
         if not end:
             return Block(None, 0)
+        self._report(np.bincount(choices[:end]).tolist())
         return read_by_group(
             choices[:end], lambda which, share: self._feeds[which].take(len(share))
         )
@@ -143,7 +145,7 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
                 else self.datasets[index]
             )
             known.append((None if is_gone else cursor, ended or index in run_out))
-        return _Inputs(ctx, tuple(sources), known)
+        return _Inputs(ctx, self, tuple(sources), known)
 
 
 def _known_ending(era: Era, position: int, choices: Indices) -> int | None:
@@ -175,7 +177,7 @@ class ChooseFromDatasets(Mixture, op="choose_from_datasets"):
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         cursor, places = state or (None, None)
         feed = Feed(ctx, self.choice_dataset, cursor)
-        inputs = _Inputs(ctx, self.datasets, places)
+        inputs = _Inputs(ctx, self, self.datasets, places)
         pace = ctx.pace(self)
         while not inputs.ended.all() and (waiting := feed.fill()):
             state = feed.cursor, inputs.state

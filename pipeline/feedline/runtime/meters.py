@@ -47,6 +47,8 @@ class Meter:
     latest_dropped: list[str] = field(default_factory=list)
     cache_hits: int = 0
     cache_misses: int = 0
+    drawn: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """By a mixture, from each input."""
     serial: Tally = field(default_factory=Tally)
     """Work that one thread at a time can do."""
     parallel: Tally = field(default_factory=lambda: Tally(is_parallel=True))

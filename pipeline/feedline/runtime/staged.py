@@ -86,7 +86,7 @@ class StagedContext(Context):
     def parallel(
         self, node: Node, work: Callable[[T], Block], tasks: Iterable[T], workers: Workers = "auto"
     ) -> Iterator[Block]:
-        meter = self.meter_of(node)
+        meter, work = self.meter_of(node), partial(self.scope.running.call, work)
         is_staged = workers != 1 and not self._host and not Pool.is_current()
         if is_staged or self._pool:
             work = partial(booked, meter.parallel if is_staged else meter.serial, work)
@@ -146,6 +146,11 @@ class StagedContext(Context):
 
     def recall_for(self, node: Node) -> Recall:
         return partial(recalled, partial(self.cached, node))
+
+    def drew(self, mixture: Node, counts: Sequence[int]) -> None:
+        drawn = self.meter_of(mixture).drawn
+        for index, count in enumerate(() if self._host else counts):
+            drawn[index] += count
 
     def hold(self, node: Node) -> Holding:
         return Charged(node)

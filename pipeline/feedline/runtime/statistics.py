@@ -124,8 +124,9 @@ class PlanStats:
         for index, (facts, total) in enumerate(zip(self._facts, totals, strict=True)):
             gauges = _gauges(meters(index))
             stages.append(facts | _NO_QUEUE | total | ({} if gauges is _NO_QUEUE else gauges))
+            drawn = stages[-1].pop("drawn")
             if isinstance(node := self.nodes[index], Mixture):
-                given = [totals[self._index[source]]["elements"] for source in node.datasets]
+                given = stages[-1]["drawn"] = [drawn.get(i, 0) for i in range(len(node.datasets))]
                 stages[-1]["shares"] = [count / max(sum(given), 1) for count in given]
         return stages
 
@@ -143,7 +144,8 @@ class RunStats:
 
 def _figures(meter: Meter, running: dict[Tally, float]) -> Figures:
     counts = {name: getattr(meter, name) for name in _COUNTS}
-    return counts | _times(meter, running) | {"latest_dropped": list(meter.latest_dropped)}
+    lists = {"latest_dropped": list(meter.latest_dropped), "drawn": dict(meter.drawn)}
+    return counts | _times(meter, running) | lists
 
 
 def _times(meter: Meter, running: dict[Tally, float]) -> Figures:
