@@ -10,16 +10,21 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_WINDOW_LOG = 20
+_WINDOW_LOG = 18
 FRAME_BYTES = 1 << _WINDOW_LOG
 """The most plain bytes in one frame."""
-_LEVEL = 1
+# Floats made from a few values, such as pixels, repeat four bytes at a time. Level 1 alone looks
+# for seven, and leaves them up to twice as large.
+_EFFORT = {
+    int(zstd.CompressionParameter.compression_level): 1,
+    int(zstd.CompressionParameter.min_match): 4,
+}
 _LIMITS = {int(zstd.DecompressionParameter.window_log_max): _WINDOW_LOG}
 
 
 def compress(pieces: Iterable[bytes | memoryview]) -> bytes:
     """One frame. Other threads run meanwhile."""
-    return zstd.compress(b"".join(pieces), _LEVEL)
+    return zstd.compress(b"".join(pieces), options=_EFFORT)
 
 
 class Inflater:

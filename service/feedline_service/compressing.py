@@ -13,7 +13,7 @@ from feedline_wire.encoding import Piece
 Compression = Literal["zstd"] | None
 
 _ON_LOOP_BELOW = 1 << 14  # bytes that take about as long as a hop to a thread
-_FRAMES_AT_ONCE = 4
+_FRAMES_AT_ONCE = 8
 
 
 async def write_compressed(

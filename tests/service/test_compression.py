@@ -95,7 +95,7 @@ def wide_window(plain):
     return compressor.compress(plain) + compressor.flush()
 
 
-ZEROS = compress([bytes(FRAME_BYTES)]) * 1000
+ZEROS = compress([bytes(FRAME_BYTES)]) * 4000
 HUGE_HEADER = framing.HEADER_LEAD.pack(framing.HEADER_TAG, 2**32 - 1)
 HUGE_BODY = encode_message("other")[:-4] + (2**32 - 1).to_bytes(4)
 
