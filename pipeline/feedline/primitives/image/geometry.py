@@ -1,11 +1,14 @@
 """Resizing, cropping, flipping and padding. Each takes `mask=`, and then gives a pair."""
 
+from collections.abc import Iterator
+from itertools import islice
 from math import exp, log, sqrt
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from feedline import keys
 from feedline.elements.columns import Column, Dense
 from feedline.elements.spec import ArraySpec
 from feedline.expr.primitive import Array, Loose
@@ -122,7 +125,7 @@ def _random_crops(image: Any, size: Any, seed: Any = None) -> Column | None:
 def random_crop(image: Array, size: Loose, seed: Array = None) -> Pixels:
     """A part of this size, at a uniform position."""
     height, width = map(int, sides(size))
-    return _cut(image, _placed(image.shape, height, width, *draws(seed, 2).tolist()))
+    return _cut(image, _placed(image.shape, height, width, *islice(keys.units(int(seed)), 2)))
 
 
 def _placed(shape: tuple[int, ...], height: int, width: int, down: float, across: float) -> Box:
@@ -159,19 +162,21 @@ def random_resized_crop(
     Its share of the area is uniform in `scale`, and its width over its height is log-uniform in
     `ratio`. If ten tries do not fit, it is the largest middle part with a ratio in that range.
     """
-    box = _random_box(image.shape, scale, ratio, draws(seed, 2 + 2 * _TRIES).tolist())
+    box = _random_box(image.shape, scale, ratio, keys.units(int(seed)))
     height, width = map(int, sides(size))
     return resampled(part_of(image, box), height, width, antialias, interpolation)
 
 
-def _random_box(shape: tuple[int, ...], scale: Any, ratio: Any, drawn: list[float]) -> Box:
+def _random_box(shape: tuple[int, ...], scale: Any, ratio: Any, drawn: Iterator[float]) -> Box:
     height, width = shape[:2]
-    for share, slant in zip(drawn[2::2], drawn[3::2], strict=True):
+    down, across = islice(drawn, 2)
+    for _ in range(_TRIES):
+        share, slant = islice(drawn, 2)
         area = height * width * (scale[0] + share * (scale[1] - scale[0]))
         aspect = ratio[0] * exp(slant * log(ratio[1] / ratio[0]))
         rows, columns = round(sqrt(area / aspect)), round(sqrt(area * aspect))
         if 0 < rows <= height and 0 < columns <= width:
-            return _placed(shape, rows, columns, drawn[0], drawn[1])
+            return _placed(shape, rows, columns, down, across)
     rows, columns = max(round(width / ratio[0]), 1), max(round(height * ratio[1]), 1)
     return _centered(shape, min(rows, height), min(columns, width))
 
@@ -206,7 +211,7 @@ def _random_flips(
 @transform(_random_flip_rule, whole=_random_flips)
 def random_flip(image: Array, vertical: bool = False, p: float = 0.5, seed: Array = None) -> Pixels:
     """The picture, flipped with probability `p`."""
-    return _flipped(image, vertical) if draws(seed, 1)[0] < p else image
+    return _flipped(image, vertical) if next(keys.units(int(seed))) < p else image
 
 
 def _pad_rule(image: Any, padding: Any, mode: Any, fill: Any) -> ArraySpec:

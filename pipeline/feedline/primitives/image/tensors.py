@@ -1,6 +1,7 @@
 """From pixels to what a model takes. These also work on a whole batch of pictures."""
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from feedline_wire import DataError, SpecError
 from feedline_wire.memory import BufferPool
 
 _CACHED_VALUES = 1 << 16  # worked on at once, so that the later passes find them in the cache
+_LONG_AXIS = 1 << 14  # values
 _POOLED_FROM = 1 << 22  # bytes
 
 
@@ -71,21 +73,25 @@ class _Normalizer:
         if self._planar:
             shape = (*shape[:-3], shape[-1], *shape[-3:-1])
             gain, bias = self._gain[:, None, None], self._bias[:, None, None]
-        else:  # a whole line of factors: NumPy is slow on a last axis of three
-            line = shape[-2:] if len(shape) > 2 else shape[-1:]
-            gain, bias = (np.broadcast_to(each, line).copy() for each in (self._gain, self._bias))
+        else:  # several lines of factors: NumPy is slow on a short last axis
+            line = max(prod(shape[-2:]) if len(shape) > 2 else shape[-1], len(self._gain))
+            lines, most = pictures[0].size // line, min(max(_LONG_AXIS // line, 1), 32)
+            together = next(n for n in range(most, 0, -1) if lines % n == 0)
+            repeats = together * line // len(self._gain)
+            gain, bias = np.tile(self._gain, repeats), np.tile(self._bias, repeats)
         result = self._allocated((len(pictures), *shape))
         step = max(_CACHED_VALUES // max(pictures[0].size, 1), 1)
         for start in range(0, len(pictures), step):
             source = pictures[start : start + step] if step > 1 else pictures[start]
             target = result[start : start + step]
             target[...] = np.moveaxis(source, -1, -3) if self._planar else source
+            target = target if self._planar else target.reshape(-1, len(gain))
             target *= gain
             target += bias
         return result
 
     def _allocated(self, shape: tuple[int, ...]) -> Pixels:
-        nbytes = 4 * int(np.prod(shape))
+        nbytes = 4 * prod(shape)
         if nbytes > limits.STEP_BYTES and shape[0] > 1:
             raise limits.BlockTooLarge
         if nbytes < _POOLED_FROM:
