@@ -28,6 +28,7 @@ from benchmarks.definitions.workloads import (
     SIDE,
     STD,
     TOKENIZER,
+    after_epochs,
     bulk_batch,
     labelled_images,
     shards,
@@ -45,6 +46,12 @@ def augmented(data: bytes, reduce: int) -> Any:
     image = fl.image.decode(data, reduce=reduce)
     image = fl.image.random_flip(fl.image.random_resized_crop(image, SIDE, antialias=False))
     return fl.image.normalize(image, MEAN, STD)
+
+
+def pictures(records: fl.Dataset, reduce: int = 1) -> fl.Dataset:
+    features = {"image": {"dtype": "bytes"}, "label": {"dtype": "int64"}}
+    rows = records.shuffle(1000).parse_example(features)
+    return rows.map(lambda row: (augmented(row["image"], reduce), row["label"])).batch(64)
 
 
 def dataset(workload: str, data: str) -> fl.Dataset:
@@ -71,10 +78,8 @@ def steps(workload: str, data: str) -> fl.Dataset:
             tokens = rows.map(lambda row: row["tokens"])
             return tokens.bucket_by_sequence_length(lambda x: len(x), BOUNDARIES, [64] * 5)
         case "images" | "photos" | "photos-reduced":
-            records = fl.Dataset.from_tfrecord(files).repeat().shuffle(1000)
-            rows = records.parse_example({"image": {"dtype": "bytes"}, "label": {"dtype": "int64"}})
             reduce = 2 if workload == "photos-reduced" else 1
-            return rows.map(lambda row: (augmented(row["image"], reduce), row["label"])).batch(64)
+            return pictures(fl.Dataset.from_tfrecord(files).repeat(), reduce)
         case "tokens":
             rows, path = fl.Dataset.from_jsonl(files).repeat(), f"{data}/{TOKENIZER}"
             ids = rows.map(lambda row: fl.text.tokenize(row["text"], path, append=END_OF_TEXT))
@@ -97,6 +102,12 @@ def in_process(workload: str, data: str) -> Batches:
 async def in_process_async(workload: str, data: str) -> AsyncBatches:
     async for batch in dataset(workload, data):
         yield batch
+
+
+def epochs(data: str, count: int, repeat: bool = False, cache: bool = True) -> Batches:
+    records = fl.Dataset.from_tfrecord(shards(data, "images"))
+    batches = pictures(records.repeat(count) if repeat else records).with_options(auto_cache=cache)
+    yield from after_epochs(dataset("images", data).take(4), batches, 1 if repeat else count)
 
 
 def served(workload: str, data: str, transport: Literal["http", "websocket"]) -> Batches:

@@ -3,11 +3,14 @@
 import dataclasses
 import os
 import re
+from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from benchmarks.harness.job import Run
+from benchmarks.harness.job import Batches, Run
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 ENDLESS = 2**48
@@ -92,6 +95,15 @@ def shards(data: str, workload: str) -> list[str]:
 def labelled_images(data: str) -> tuple[np.ndarray, np.ndarray]:
     with np.load(Path(data, "arrays.npz")) as archive:
         return archive["images"], archive["labels"]
+
+
+def after_epochs(warm_up: Iterable[Any], batches: Iterable[Any], passes: int) -> Batches:
+    """A batch of the warm-up, twice, and once more after whole passes over the batches."""
+    *_, batch = warm_up
+    yield from (batch, batch)
+    for _ in range(passes):
+        deque(batches, maxlen=0)
+    yield batch
 
 
 def bulk_batch() -> np.ndarray:

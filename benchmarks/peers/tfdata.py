@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -15,6 +16,7 @@ from benchmarks.definitions.workloads import (
     CORES,
     ENDLESS,
     PICTURES,
+    after_epochs,
     labelled_images,
     shards,
 )
@@ -161,6 +163,19 @@ def tuned(workload: str, data: str) -> Batches:
     else:
         dataset = tuned_steps(workload, data)
     yield from as_arrays(with_tuned_options(dataset, workload))
+
+
+def epochs(data: str, count: int, cache: bool) -> Batches:
+    paths = Dataset.from_tensor_slices(shards(data, "images")).shuffle(8)
+    rows = paths.interleave(tf.data.TFRecordDataset, 2, 16, AUTOTUNE, False)
+    step: Callable[..., object] = partial(tfdata_pictures.tuned, reduced=False)
+    if cache:
+        rows = rows.map(tfdata_pictures.decoded, AUTOTUNE, deterministic=False).cache()
+        step = tfdata_pictures.augmented
+    rows = rows.repeat(count).shuffle(1000).map(step, AUTOTUNE, deterministic=False)
+    batches = prefetched(rows.batch(64), autotune=True)
+    warm_up = as_arrays(tuned_steps("images", data).take(4))
+    yield from after_epochs(warm_up, as_arrays(batches), 1)
 
 
 def served(workload: str, data: str) -> Batches:

@@ -29,11 +29,18 @@ def finished(crop: Tensor) -> Tensor:
     return tf.image.random_flip_left_right(tf.image.resize(crop, [SIDE, SIDE])) * GAIN + BIAS
 
 
-def plain(record: Tensor) -> tuple[Tensor, Tensor]:
+def decoded(record: Tensor) -> tuple[Tensor, Tensor]:
     row = tf.io.parse_single_example(record, FEATURES)
-    image = tf.io.decode_jpeg(row["image"], 3)
+    return tf.io.decode_jpeg(row["image"], 3), row["label"]
+
+
+def augmented(image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
     top, left, height, width = tf.unstack(crop_box(tf.shape(image)))
-    return finished(image[top : top + height, left : left + width]), row["label"]
+    return finished(image[top : top + height, left : left + width]), label
+
+
+def plain(record: Tensor) -> tuple[Tensor, Tensor]:
+    return augmented(*decoded(record))
 
 
 def tuned(record: Tensor, reduced: bool) -> tuple[Tensor, Tensor]:

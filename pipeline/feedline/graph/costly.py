@@ -3,21 +3,29 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from feedline.elements.columns import Column
 from feedline.expr.blockwise import Step
 from feedline.expr.outcome import Outcome
 
 
+class Source(NamedTuple):
+    """Where a work's inputs come from. It decides what is kept, and never what is found."""
+
+    name: str
+    expects_epochs: bool = False
+    """Whether the pipeline repeats or shuffles, as one for training does."""
+    rows: int = 0
+    nbytes: int = 0
+    """Of its files. Either size is 0 if it is unknown."""
+
+
 @dataclass(frozen=True, eq=False)
 class CostlyWork:
     function: str
     """Equal for two works only if equal inputs give equal results."""
-    source: str
-    """Tells where the inputs come from. It decides what is kept, never what is found."""
-    is_repeated: bool
-    """Whether the pipeline itself passes over its data again."""
+    source: Source
     whole: Step
     lean: Step
     """For results that are not kept, which may stay undecoded for a crop."""

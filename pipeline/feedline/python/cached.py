@@ -11,7 +11,7 @@ import msgpack
 from feedline.elements.columns import Column
 from feedline.elements.tree import Tree, as_arguments, leaves, map_tree, rebuild
 from feedline.expr.outcome import Outcome
-from feedline.graph.costly import CostlyWork
+from feedline.graph.costly import CostlyWork, Source
 from feedline.graph.fingerprint import digest
 from feedline.python.opaque import Opaque
 
@@ -31,10 +31,10 @@ def _token(fn: Callable[..., Any]) -> Any:
 
 
 class CachedOpaque(Opaque):
-    def __init__(self, plain: Opaque, input_spec: Tree, source: str, is_repeated: bool) -> None:
+    def __init__(self, plain: Opaque, input_spec: Tree, source: Source) -> None:
         vars(self).update(vars(plain))
         function = digest([_token(self._fn), self.identity(), repr(input_spec), repr(self.spec)])
-        self._about, self._parameters = (function, source, is_repeated), as_arguments(input_spec)
+        self._about, self._parameters = (function, source), as_arguments(input_spec)
 
     def evaluate(self, arguments: tuple[Tree, ...], rows: int, *more: Any, **named: Any) -> Outcome:
         def step(columns: Sequence[Column], rows: int) -> Outcome:

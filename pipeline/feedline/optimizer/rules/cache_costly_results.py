@@ -1,5 +1,6 @@
 import hashlib
 import reprlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from feedline.expr.expression import KEY, Call, Expr, Pick, Region
 from feedline.expr.function import Function
 from feedline.expr.printer import Printer
 from feedline.expr.shortcut import Shortcut, runs_of
-from feedline.graph.costly import CostlyWork
+from feedline.graph.costly import CostlyWork, Source
 from feedline.graph.fingerprint import digest
 from feedline.graph.node import Node
 from feedline.operators.mapping import Filter, Map
@@ -19,6 +20,7 @@ from feedline.optimizer.setting import Setting
 from feedline.python.binding import Bound
 from feedline.python.cached import CachedOpaque
 from feedline.python.opaque import Opaque
+from feedline.sources.reader import FileSource
 
 _COSTLY = {
     *(f"fl.image.{name}" for name in ("decode", "decode_mask", "resize", "adjust_color")),
@@ -45,33 +47,39 @@ def cache_costly_results(root: Node, setting: Setting) -> Node | None:
     """
     if not setting.is_root or not setting.options.auto_cache:
         return None
-    nodes, repeated = list(root.walk()), set[Node]()
-    for node in reversed(nodes):
-        if (node in repeated or _repeats(node)) and node.op not in _KEEPS_ITS_INPUT:
-            repeated.update(node.inputs)
+    nodes = list(root.walk())
+    in_epochs = _in_epochs(nodes)
     made: dict[Node, Node] = {}
     for node in nodes:
-        if _repeats(node) or not repeated.isdisjoint(node.inputs):
-            repeated.add(node)
-    for node in nodes:
         made[node] = node.map_inputs(made.__getitem__)
-        if isinstance(node, Map | Filter) and (fn := _cached(node, node in repeated, setting)):
-            made[node] = made[node].copy(fn=fn)
+        if isinstance(node, Map | Filter):
+            source = partial(_source, node, node in in_epochs, setting.is_nested)
+            if fn := _cached(node, source):
+                made[node] = made[node].copy(fn=fn)
     return None if made[root] is root else made[root]
 
 
-def _repeats(node: Node) -> bool:
-    return isinstance(node, Repeat) and node.count not in (0, 1)
+def _in_epochs(nodes: list[Node]) -> set[Node]:
+    """The steps with a repeat or a shuffle before or after them, and no `cache` after them."""
+    found, kept = set[Node](), set[Node]()
+    for node in nodes:
+        repeats = isinstance(node, Repeat) and node.count not in (0, 1)
+        if repeats or any(p.only_reorders for p in node.parts) or found.intersection(node.inputs):
+            found.add(node)
+    for node in reversed(nodes):
+        if node in kept or node.op in _KEEPS_ITS_INPUT:
+            kept.update(node.inputs)
+        if node in found:
+            found.update(node.inputs)
+    return found - kept
 
 
-def _cached(node: Map | Filter, is_repeated: bool, setting: Setting) -> Bound | None:
-    # The many datasets of one nested step are all one source.
-    source = (lambda: "nested") if setting.is_nested else partial(_source, node)
+def _cached(node: Map | Filter, source: Callable[[], Source]) -> Bound | None:
     if isinstance(fn := node.fn, Opaque):
         are_values = _are_values(leaves(node.input.spec)) and _are_values(leaves(fn.spec))
         if fn.is_random or isinstance(fn, CachedOpaque) or not are_values:
             return None
-        return CachedOpaque(fn, node.input.spec, source(), is_repeated)
+        return CachedOpaque(fn, node.input.spec, source())
     if any(isinstance(each, Shortcut) for each in fn.stand_ins.values()):
         return None
     shortcuts = {}
@@ -80,7 +88,7 @@ def _cached(node: Map | Filter, is_repeated: bool, setting: Setting) -> Bound | 
         if run.outputs in fn.stand_ins:
             others = {old: new for old, new in fn.stand_ins.items() if old is not run.outputs}
             whole = BlockProgram(run, run.captured, others)
-        work = CostlyWork(_function(run), source(), is_repeated, whole, lean)
+        work = CostlyWork(_function(run), source(), whole, lean)
         shortcuts[run.outputs] = Shortcut(run, work)
     return fn.with_stand_ins(shortcuts) if shortcuts else None
 
@@ -134,6 +142,11 @@ def _contents(array: Any) -> Any:
     return array.tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).digest()
 
 
-def _source(node: Node) -> str:
+def _source(node: Node, expects_epochs: bool, is_nested: bool) -> Source:
+    if is_nested:  # the many datasets of one step are all one source
+        return Source("nested")
     sources = [each for each in node.walk() if not each.inputs]
-    return digest([[each.op, *map(_BRIEF.repr, each.arguments().values())] for each in sources])
+    name = digest([[each.op, *map(_BRIEF.repr, each.arguments().values())] for each in sources])
+    files = [each.listing.sizes if isinstance(each, FileSource) else () for each in sources]
+    rows = sum(max(each.cardinality, 0) for each in sources)
+    return Source(name, expects_epochs, rows, sum(map(sum, files)))

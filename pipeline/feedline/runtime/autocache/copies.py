@@ -2,6 +2,8 @@
 
 import contextlib
 import mmap
+import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from feedline.elements.tree import Tree, map_tree
 from feedline.elements.values import frozen
 
 _ALIGNMENT = 64
-_MAPPED_FROM = 1 << 21  # bytes
+_MAPPED_FROM, _SLAB_BYTES = 1 << 17, 1 << 27
 
 
 def kept_copy(columns: Tree) -> Tree:
@@ -22,7 +24,7 @@ def kept_copy(columns: Tree) -> Tree:
         return array
 
     map_tree(lambda column: column.map_arrays(measured), columns)
-    free, taken = _allocated(sum(sizes)), iter(sizes)
+    free, taken = _SLABS.piece(sum(sizes)), iter(sizes)
 
     def copied(array: NDArray[Any]) -> NDArray[Any]:
         nonlocal free
@@ -35,11 +37,34 @@ def kept_copy(columns: Tree) -> Tree:
     return map_tree(lambda column: column.map_arrays(copied), columns)
 
 
-def _allocated(nbytes: int) -> NDArray[np.uint8]:
-    if nbytes < _MAPPED_FROM:
-        return np.empty(nbytes, np.uint8)
-    memory = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
-    if hasattr(mmap, "MADV_HUGEPAGE"):  # faulting in small pages costs more than the copy
-        with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+class _Slabs:
+    """Cuts pieces from large mappings, as faulting in small pages costs more than the copy."""
+
+    def __init__(self) -> None:
+        self._slab: weakref.ref[mmap.mmap] | None = None
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def piece(self, nbytes: int) -> NDArray[np.uint8]:
+        if nbytes < _MAPPED_FROM:
+            return np.empty(nbytes, np.uint8)
+        size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        with self._lock:
+            slab = self._slab and self._slab()
+            if slab is None or self._used + size > len(slab):
+                slab = mmap.mmap(-1, max(size, _SLAB_BYTES), access=mmap.ACCESS_COPY)
+                _advise(slab, "MADV_HUGEPAGE")
+                self._slab, self._used = weakref.ref(slab), 0
+            start, self._used = self._used, self._used + size
+        piece = np.frombuffer(slab, np.uint8, nbytes, start)
+        weakref.finalize(piece, _advise, slab, "MADV_DONTNEED", start, size).atexit = False
+        return piece
+
+
+def _advise(slab: mmap.mmap, advice: str, *span: int) -> None:
+    if hasattr(mmap, advice):
+        with contextlib.suppress(OSError):  # the system may be built without it
+            slab.madvise(getattr(mmap, advice), *span)
+
+
+_SLABS = _Slabs()

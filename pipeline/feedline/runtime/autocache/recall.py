@@ -1,7 +1,7 @@
 """Costly work on a block: the results that are found, those that are made and kept, the rest."""
 
 from collections.abc import Callable, Sequence
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
@@ -27,14 +27,13 @@ def recalled(
     report: Callable[[int, int], None], work: CostlyWork, columns: Sequence[Column], rows: int
 ) -> Outcome:
     """The outcome that `work` would give. `report` is told the hits and the misses."""
-    usage, began = usage_of(work.function, work.source), perf_counter()
+    usage, began = usage_of(work.function, work.source), thread_time()
     try:
         keys = keys_of(columns) if usage.looks_up(rows) else None
     except NoKey:
         keys = None
     if keys is None:
         outcome = _made(work, work.lean if usage.is_costly else work.whole, usage, columns, rows)
-        usage.note_rest(perf_counter() - began)
         report(0, rows)
         return outcome
 
@@ -48,15 +47,13 @@ def recalled(
         pace.spare(spared)
     if len(missed):
         usage.note_misses([keys[row] for row in missed.tolist()] if hits else keys)
-        lost = perf_counter() - began - spared
+        lost = thread_time() - began - spared
         kept = _made_and_kept(work, usage, columns, keys, missed)
         if not kept and lost > 0:
             usage.note_waste(lost)
         parts += kept
         if len(rest := missed[sum(len(chosen) for chosen, _ in kept) :]):
-            began = perf_counter()
             parts.append((rest, _made(work, work.lean, usage, _rows(columns, rest), len(rest))))
-            usage.note_rest(perf_counter() - began)
     report(hits, len(missed))
     return merged(parts, rows)
 
@@ -77,8 +74,9 @@ def _made(
 ) -> Outcome:
     began = perf_counter()
     outcome = step(columns, rows)
+    usage.note_rest(seconds := perf_counter() - began)
     if step is work.whole and (made := rows - len(outcome.errors)):
-        seconds, given = perf_counter() - began, sum(column.nbytes for column in columns)
+        given = sum(column.nbytes for column in columns)
         usage.note_work(made, seconds, cost_of(outcome.columns, made), given)
     return outcome
 
@@ -91,7 +89,7 @@ def _made_and_kept(
     while len(missed):
         size = usage.bytes_a_row or _BUNDLE_BYTES  # the first row is made alone, to learn it
         count = min(max(int(_BUNDLE_BYTES / size), 1), len(missed))
-        allowed = usage.allowance(int(count * usage.bytes_a_row), work.is_repeated)
+        allowed = usage.allowance(int(count * usage.bytes_a_row))
         if not (count := min(count, int(allowed / (usage.bytes_a_row or 1)))):
             break
         chosen, missed = missed[:count], missed[count:]

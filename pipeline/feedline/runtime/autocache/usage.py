@@ -12,10 +12,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from feedline.graph.costly import Source
 from feedline.runtime.autocache.store import STORE
 
 TRIAL_BYTES = 1 << 26
-_TRIAL_IF_REPEATED = 1 / 4  # of the capacity
+# Where epochs are expected, these shares of the capacity: for data of a known size, and for other.
+_TRIAL_OF_ALL, _TRIAL_OF_SOME = 1 / 2, 1 / 8
+_SIZE_MARGIN = 1.5
 _LEAST_PART = 1 / 32  # of all results; a smaller part is not worth its memory
 _SAMPLED_KEYS = 2048
 _WEIGHT = 1 / 16  # of a sampled key, in the share that came again
@@ -29,10 +32,12 @@ _MOST_WASTED = 0.02  # of the work's time, on look-ups that gain nothing
 class Usage:
     """Shared by all workers. Its figures only steer, so most need no lock."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self.seconds_a_row = 0.0
         self.bytes_a_row = 0.0
         """What one result takes in the store."""
+        self._all_rows = float(source.rows)
         self.is_costly = True
         self._rest_seconds = 0.0
         self._last_seen: dict[int, int] = {}  # by the store's clock, for the sampled keys
@@ -55,6 +60,7 @@ class Usage:
 
     def note_work(self, rows: int, seconds: float, nbytes: int, input_bytes: int) -> None:
         self.seconds_a_row, self.bytes_a_row = seconds / rows, nbytes / rows
+        self._all_rows = self._source.rows or self._source.nbytes * rows / max(input_bytes, 1)
         self.is_costly = seconds > rows * _ROW_SECONDS + (nbytes + input_bytes) * _BYTE_SECONDS
 
     def note_rest(self, seconds: float) -> None:
@@ -93,15 +99,21 @@ class Usage:
         """About what the results for all different inputs so far would take."""
         return len(self._last_seen) * self._one_in / self._coverage * self.bytes_a_row
 
-    def allowance(self, wanted: int, is_repeated: bool) -> int:
+    def allowance(self, wanted: int) -> int:
         """How many more bytes of results to keep now."""
         if not self.is_costly or STORE.capacity < _LEAST_PART * self._all_bytes:
             return 0
         if self._recurs:
             return STORE.room(wanted, _IDLE_CYCLES * self._cycle)
-        trial = max(TRIAL_BYTES, int(is_repeated * _TRIAL_IF_REPEATED * STORE.capacity))
-        left = trial - self._trial_bytes
+        left = max(TRIAL_BYTES, int(self._trial_for_epochs())) - self._trial_bytes
         return min(left, STORE.room(wanted, math.inf)) if left > self.bytes_a_row else 0
+
+    def _trial_for_epochs(self) -> float:
+        if not self._source.expects_epochs:
+            return 0
+        if not (expected := self._all_rows * self.bytes_a_row):
+            return _TRIAL_OF_SOME * STORE.capacity
+        return _SIZE_MARGIN * expected if expected < _TRIAL_OF_ALL * STORE.capacity else 0
 
     def note_kept(self, bundle: int, nbytes: int) -> None:
         if not self._recurs:
@@ -110,5 +122,5 @@ class Usage:
 
 
 @lru_cache(maxsize=256)
-def usage_of(function: str, source: str) -> Usage:
-    return Usage()
+def usage_of(function: str, source: Source) -> Usage:
+    return Usage(source)
