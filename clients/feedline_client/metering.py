@@ -29,14 +29,14 @@ class Meter:
 
     def run(self, steps: Steps[None]) -> None:
         """Runs the steps up to their next pause, which the trainer waits for."""
-        with closing(self.timing(steps)) as timed:
+        with closing(self._timing(steps)) as timed:
             run(timed)
 
     async def run_async(self, steps: Steps[None]) -> None:
-        with closing(self.timing(steps)) as timed:
+        with closing(self._timing(steps)) as timed:
             await run_async(timed)
 
-    def timing(self, steps: Steps[None]) -> Steps[None]:
+    def _timing(self, steps: Steps[None]) -> Steps[None]:
         """Closing it leaves `steps` as they are, to be run again."""
         if not self._is_running:
             self._begin()

@@ -108,7 +108,8 @@ def fleet() -> dashboard.Dashboard:
 
 
 def pipeline() -> dashboard.Dashboard:
-    stage, step, rank = "stage, step", "{{step}}", "rank {{rank}}"
+    # The steps of each input are numbered from 1, so only the stage tells two of them apart.
+    stage, step, rank = "stage, step", "#{{stage}} {{step}}", "rank {{rank}}"
 
     def staged(counter: str) -> str:
         return rate(f"stage_{counter}", stage, CHOSEN)
@@ -119,7 +120,7 @@ def pipeline() -> dashboard.Dashboard:
     hits, misses = staged("cache_hits"), staged("cache_misses")
     now = [
         figure("Bottleneck", f"{gauge('max', 'bottleneck', 'kind')} == 1", legend="{{kind}}"),
-        figure("Limiting stage", f"{gauge('max', 'stage_bottleneck')} == 1", legend=step),
+        figure("Limiting stage", f"{gauge('max', 'stage_bottleneck')} == 1", legend="{{step}}"),
         figure("Hungriest trainer's wait", f"max({waiting('rank', CHOSEN)})", SHARE),
         figure("Readers", gauge("sum", "readers", "")),
         figure("Elements sent", rate("reader_elements", among=CHOSEN), PER_SECOND),
@@ -141,7 +142,7 @@ def pipeline() -> dashboard.Dashboard:
         graph(
             "Shares of a mixture",
             gauge("avg", "stage_mixture_share_ratio", f"{stage}, input"),
-            "{{step}}: input {{input}}",
+            step + ": input {{input}}",
             SHARE,
         ),
         graph("Dropped elements", f"{staged('dropped')} > 0", step, PER_SECOND),

@@ -60,7 +60,7 @@ _OTHER = {
     "stage_bottleneck": "1 for the stage that limits the rate now.",
     "stage_mixture_share_ratio": "An input's share of a mixture's elements.",
     _SUMMARY: "What an aggregator's histogram has recorded.",
-    "aggregator_counter_total": "An aggregator's counter.",
+    "aggregator_events_total": "An aggregator's counter.",
     "aggregator_scalar": "An aggregator's scalar.",
 }
 HELP = _SERVER | _PIPELINE | _RANK | _STAGE | _OTHER
@@ -156,6 +156,6 @@ class _Scrape:
             for percent in (50, 90, 99):
                 self._add(_SUMMARY, histogram[f"p{percent}"], tagged | {"quantile": percent / 100})
         for tagged, count in first("counters"):
-            self._add("aggregator_counter_total", count, tagged)
+            self._add("aggregator_events_total", count, tagged)
         for tagged, value in first("scalars"):
             self._add("aggregator_scalar", value, tagged)
