@@ -43,8 +43,8 @@ def test_a_mixtures_shares_leave_out_what_was_read_ahead():
 
 
 def test_a_cache_counts_its_hits():
-    ds = fl.Dataset.range(10).cache().repeat(3)
-    assert len(list(ds)) == 30
+    ds = fl.Dataset.range(10).cache()
+    assert [len(list(ds)) for _ in range(3)] == [10] * 3
     cache = ds.plan.stats.stages()[1]
     assert (cache["cache_hits"], cache["cache_misses"]) == (20, 10)
 
