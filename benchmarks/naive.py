@@ -29,7 +29,7 @@ class Settings(NamedTuple):
 def grid_for(case: Case) -> list[Settings]:
     cores = os.cpu_count() or 1
     workers = case.workers or sorted({1, cores, 2 * cores})
-    block_rows = (1, 4) if case.workers else (case.batch_size, None)
+    block_rows = (1, None) if case.workers else (case.batch_size, None)
     return [Settings(*point) for point in product(workers, (2, 32), block_rows)]
 
 

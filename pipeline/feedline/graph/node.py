@@ -166,6 +166,11 @@ class Node(_Frozen, Nested):
     parts_inputs: ClassVar[bool] = False
     """Each input keeps its random draws when another input is changed or added."""
 
+    @property
+    def reads_files(self) -> bool:
+        """Whether it is a source that reads files or a database."""
+        return not self.inputs and type(self).data_identity is not Node.data_identity
+
     def data_identity(self) -> Any:
         """JSON-ready facts about the files it reads, the same wherever those files are copied."""
         return None

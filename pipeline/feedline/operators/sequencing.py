@@ -73,6 +73,15 @@ class Repeat(Arranging, Transform, op="repeat"):
         return any(step.is_random or step.is_stateful for step in self.input.walk())
 
     @property
+    def _is_tiled(self) -> bool:
+        short = 0 <= self.input.cardinality <= _TILED_UP_TO and self.cardinality != UNKNOWN
+        return short and self.input.reads_as_it_runs and not self._passes_differ
+
+    @property
+    def state_form(self) -> list[Any]:
+        return [*super().state_form, self._is_tiled]
+
+    @property
     def does_nothing(self) -> bool:
         return self.count == 1 and not any(step.is_random for step in self.input.walk())
 
@@ -84,8 +93,7 @@ class Repeat(Arranging, Transform, op="repeat"):
         return read_by_group(passes, lambda n, at: ctx.repetition(n).read(self.input, within[at]))
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        short = self.input.cardinality <= _TILED_UP_TO and self.cardinality != UNKNOWN
-        if short and self.input.reads_as_it_runs and not self._passes_differ:
+        if self._is_tiled:
             size = self.input.cardinality
             yield from by_position(
                 self,

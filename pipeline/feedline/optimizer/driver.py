@@ -100,7 +100,7 @@ class Optimized(NamedTuple):
     """The names of the rules that fired."""
 
 
-def optimize(root: Node, options: Options = Options()) -> Optimized:
+def optimize(root: Node, options: Options) -> Optimized:
     for name in set(options.disabled_rules).difference(RULE_NAMES):
         advice = suggestion(name, RULE_NAMES)
         raise SpecError(f"the option `disabled_rules`: unknown rule {name!r:.80}; {advice}")
@@ -115,7 +115,7 @@ class _NestedPlanner:
         steps = list(root.walk())
         is_long = not 0 <= steps[0].cardinality < _WORTH_PLANNING
         if len(steps) > 1 and (
-            is_long or steps[0].data_identity() or any(cost_of(s) >= HEAVY for s in steps)
+            is_long or steps[0].reads_files or any(cost_of(s) >= HEAVY for s in steps)
         ):
             return _optimized(root, self.setting).root
         return root

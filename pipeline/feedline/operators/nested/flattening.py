@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from feedline.elements.block import Block
@@ -11,6 +12,7 @@ from feedline.graph.arguments import function
 from feedline.graph.context import Context
 from feedline.graph.node import Node
 from feedline.operators.feed import Feed
+from feedline.operators.nested.calls import learning_from
 from feedline.operators.nested.inner import Flattening, Lazy
 from feedline.operators.weaving import woven
 from feedline.python.binding import Bound
@@ -23,10 +25,20 @@ class OverElements(Flattening):
     fn: Bound = function()
 
     def prepare(self) -> Tree:
-        parameters = as_arguments(self.input.spec)
-        return self.bind_maker(
-            "fn", parameters, lambda: map(as_arguments, first_elements(self.input))
-        )
+        return self.bind_maker("fn", as_arguments(self.input.spec), self._examples)
+
+    def _examples(self) -> Iterator[tuple[Tree, ...]]:
+        return map(as_arguments, first_elements(self.input))
+
+    # A traced function travels as text, and may need the input's first element to type a file.
+
+    def __getstate__(self) -> tuple[dict[str, Any], bytes]:
+        return {**vars(self), "fn": None}, cloudpickle.dumps(self.fn)
+
+    def __setstate__(self, state: tuple[dict[str, Any], bytes]) -> None:
+        self.settle(**state[0])
+        with learning_from(self._examples):
+            self.settle(fn=cloudpickle.loads(state[1]))
 
 
 class FlatMap(OverElements, op="flat_map"):

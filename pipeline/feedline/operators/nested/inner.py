@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from threading import Semaphore
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,14 +19,15 @@ from feedline.expr.function import Function
 from feedline.expr.limits import BlockTooLarge
 from feedline.expr.paths import Path, restricted
 from feedline.expr.primitive import Suspects
-from feedline.graph.arguments import derived
+from feedline.graph.arguments import Workers, derived
 from feedline.graph.context import Context, cursor_of
 from feedline.graph.node import Node, Transform
-from feedline.graph.pace import Pace
+from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES, Pace
 from feedline.graph.sites import assign_sites
 from feedline.operators.calling import Calls, applied, bind_for
 from feedline.operators.feed import Feed
 from feedline.operators.inserted import Select
+from feedline.operators.nested.ahead import MOST_OPEN, Begun
 from feedline.operators.nested.calls import Examples, learning_from
 from feedline.operators.nested.measuring import noting
 from feedline.operators.nested.planned import Segments, expanded
@@ -66,11 +69,26 @@ class Lazy(NamedTuple):
     cursor: Cursor
     position: int
     node: Node
+    begun: Begun | None = None
+
+
+class _Made(Block):
+    """The datasets of some slots, in the form that a stage's queue can weigh."""
+
+    def __init__(self, parts: Iterator[Small | Lazy], slots: int, nbytes: int) -> None:
+        super().__init__(None, slots)
+        self.parts, self._nbytes = parts, nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
 
 
 class Flattening(Calls, Transform):
     """A step that gives the elements of the datasets that its function makes."""
 
+    workers: Workers = derived(1)
+    """They make datasets, and begin to read those of files."""
     planner: Planner | None = derived()
     kept: frozenset[Path] | None = derived()
     """The leaves of those elements that it passes on, if not all."""
@@ -113,24 +131,47 @@ class Flattening(Calls, Transform):
         self, ctx: Context, fn: Bound, feed: Feed, position: int
     ) -> Iterator[Small | Lazy]:
         """What `fn` gives for the rest of the feed, which stands at this position."""
-        pace = ctx.pace(self)
-        while waiting := feed.fill():
-            piece = feed.take(piece_size(pace, waiting))
-            began = time.perf_counter()
-            made = self._made(ctx, fn, piece, position)
-            seconds, nbytes = 0.0, 0
-            for part in _parts(ctx, made, position):
-                seconds += time.perf_counter() - began
+        pace, permits = ctx.pace(self), Semaphore(MOST_OPEN if self.workers != 1 else 0)
+
+        def pieces(position: int) -> Iterator[tuple[Block, int]]:
+            while waiting := feed.fill():
+                piece = feed.take(piece_size(pace, waiting))
+                yield piece, position
+                position += len(piece)
+
+        def work(task: tuple[Block, int]) -> Block:
+            began, (piece, position) = time.perf_counter(), task
+            made = _parts(ctx, self._made(ctx, fn, piece, position), position)
+            parts, ready, slots, nbytes = map(self._narrowed, made), [], 0, 0
+            while nbytes < BLOCK_BYTES and (part := next(parts, None)):
                 if isinstance(part, Small):
-                    nbytes += part.members.nbytes
-                    if self.kept is not None and part.members.rows:
-                        columns = restricted(part.members.columns, self.kept)
-                        part = part._replace(members=replace(part.members, columns=columns))
+                    slots, nbytes = slots + part.slots, nbytes + part.members.nbytes
+                else:
+                    part = self._begun(ctx, part, permits)
+                    slots, nbytes = slots + 1, nbytes + (part.begun.nbytes if part.begun else 0)
+                ready.append(part)
                 ctx.check_cancelled()
-                yield part
-                began = time.perf_counter()
-            pace.record(len(piece), nbytes, seconds)
-            position += len(piece)
+            pace.record(slots, nbytes, time.perf_counter() - began)
+            return _Made(chain(ready, parts), len(piece), nbytes)
+
+        for result in ctx.parallel(self, work, pieces(position), self.workers):
+            assert isinstance(result, _Made)
+            yield from result.parts
+
+    def _narrowed(self, part: Small | Lazy) -> Small | Lazy:
+        if self.kept is None or isinstance(part, Lazy) or not part.members.rows:
+            return part
+        columns = restricted(part.members.columns, self.kept)
+        return part._replace(members=replace(part.members, columns=columns))
+
+    def _begun(self, ctx: Context, lazy: Lazy, permits: Semaphore) -> Lazy:
+        """The dataset with its first blocks, if it reads files and may do so before its turn."""
+        steps = list(lazy.node.walk()) if self.workers != 1 else []
+        if not any(step.reads_files for step in steps) or any(step.is_stateful for step in steps):
+            return lazy
+        if not permits.acquire(blocking=False):
+            return lazy
+        return lazy._replace(begun=Begun(self.opened(ctx, lazy, None), permits, CHUNK_BYTES))
 
     def dataset_at(self, ctx: Context, fn: Bound, feed: Feed, position: int) -> Lazy:
         """The next slot's dataset, for one that a checkpoint left half read."""
@@ -144,6 +185,8 @@ class Flattening(Calls, Transform):
         return applied(ctx, self, fn, piece, positions) if piece.rows else piece
 
     def opened(self, ctx: Context, lazy: Lazy, cursor: Sequence[Any] | None) -> Iterator[Block]:
+        if lazy.begun:
+            return iter(lazy.begun)
         node = lazy.node
         if any(step.is_random for step in node.walk()):
             node = assign_sites(node)

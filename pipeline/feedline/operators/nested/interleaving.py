@@ -40,7 +40,10 @@ class Interleave(OverElements, op="interleave"):
     def prepare(self) -> Tree:
         if self.cycle_length > MOST_CYCLE_LENGTH:
             raise SpecError(f"`cycle_length` can be at most {MOST_CYCLE_LENGTH:,}")
-        return super().prepare()
+        spec = super().prepare()
+        if self.num_parallel_calls != "auto" and not self.is_stateful:
+            self.settle(workers=self.num_parallel_calls)
+        return spec
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         cycle = _Cycle(self, ctx, state)

@@ -35,6 +35,4 @@ def fuse_shuffle_and_repeat(node: Node, setting: Setting) -> Node | None:
 
 def _is_at_hand(source: Node) -> bool:
     """Reading files at random on one thread would cost more than the passes do."""
-    return source.op == "cache" or (
-        source.data_identity() is None and all(map(_is_at_hand, source.inputs))
-    )
+    return source.op == "cache" or (not source.reads_files and all(map(_is_at_hand, source.inputs)))

@@ -1,5 +1,6 @@
 from feedline.graph.node import Node
 from feedline.operators.mapping import Filtering, Fused
+from feedline.operators.nested.flattening import OverElements
 from feedline.operators.rowwise import RowWise
 from feedline.operators.shuffling import Shuffle
 from feedline.optimizer.setting import Setting
@@ -8,14 +9,16 @@ from feedline.optimizer.setting import Setting
 def parallelize(node: Node, setting: Setting) -> Node | None:
     """Runs functions on several workers.
 
-    Before: a map, parse, filter or whole shuffle without a number of workers.
+    Before: a map, parse, filter, `flat_map`, `interleave` or whole shuffle without a number of
+    workers.
 
-    After: the runtime chooses its workers while it runs.
+    After: the runtime chooses its workers while it runs. Those of `flat_map` and `interleave` open
+    the next files side by side.
 
     Safe: results keep their order. A number that the user gave stays, and Python code that must
     see its elements one at a time gets one worker.
     """
-    if not isinstance(node, RowWise | Filtering | Shuffle) or node.workers != 1:
+    if not isinstance(node, RowWise | Filtering | Shuffle | OverElements) or node.workers != 1:
         return None
     if setting.is_nested or isinstance(node, Fused) or _is_restricted(node):
         return None

@@ -9,6 +9,7 @@ from feedline.operators.selecting import Shard, Skip, Take
 from feedline.operators.shuffling import Shuffle
 from feedline.optimizer.estimates import COSTLY, HEAVY, cost_of, element_bytes
 from feedline.optimizer.moving import ahead_of, passable_before
+from feedline.optimizer.rules.record_latencies import is_recorder
 from feedline.optimizer.setting import Setting
 
 _FAR = 1024  # rows
@@ -32,7 +33,7 @@ def push_selections(node: Node, setting: Setting) -> Node | None:
     if isinstance(node.input, Batching):
         return None if isinstance(node, Shard) else _before_batch(node, node.input, setting)
     if isinstance(node, Take) and isinstance(stage := node.input, Measuring):
-        return stage.copy(input=node.copy(input=stage.input))
+        return None if is_recorder(stage) else stage.copy(input=node.copy(input=stage.input))
     if setting.in_last_batches:
         return None
     passed = _passed(node, setting)
@@ -76,7 +77,5 @@ def _into_source(node: Take | Skip | Shard, setting: Setting) -> Node | None:
         is_inside = 0 < node.count < source.cardinality
         jumps = pays and is_inside and node.input.state_at(node.count) is not None
     else:  # Parquet is decoded by the row group, and rows in memory are not read at all
-        jumps = (
-            has_large_rows and source.data_identity() is not None and source.op != "from_parquet"
-        )
+        jumps = has_large_rows and source.reads_files and source.op != "from_parquet"
     return node.copy(jumps=True) if jumps else None
