@@ -13,6 +13,7 @@ from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec, common_spec
 from feedline.elements.tree import Tree, as_arguments, leaves
 from feedline.elements.values import as_element, spec_of
+from feedline.expr.kernel import NOT_A_ROWS_FAULT
 from feedline.graph.arguments import argument, function
 from feedline.graph.codec import decode, encode
 from feedline.graph.context import Context
@@ -23,7 +24,7 @@ from feedline.operators.rowwise import run_in_pieces
 from feedline.python.binding import Bound
 from feedline.python.opaque import Opaque, holds_datasets
 from feedline.python.probe import Unlearned, first_elements
-from feedline_wire import RunError, SpecError
+from feedline_wire import SpecError
 
 _LARGEST_MARKED_STATE = 1 << 12  # bytes; a larger one is rebuilt by replay
 _STATE_OVERHEAD = 200
@@ -64,7 +65,7 @@ def _keys_of(ctx: Context, node: Node, fn: Bound, block: Block, positions: Indic
 
 
 def _as_failure(error: Exception) -> Exception:
-    if isinstance(error, RunError | MemoryError):
+    if isinstance(error, NOT_A_ROWS_FAULT):
         raise error
     return error
 
