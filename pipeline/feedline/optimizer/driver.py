@@ -30,6 +30,7 @@ from feedline.optimizer.rules.push_filters import push_filters
 from feedline.optimizer.rules.push_selections import push_selections
 from feedline.optimizer.rules.record_latencies import is_recorder, record_latencies
 from feedline.optimizer.rules.share_subexpressions import share_subexpressions
+from feedline.optimizer.rules.shuffle_after_shrinking import shuffle_after_shrinking
 from feedline.optimizer.rules.shuffle_before_maps import shuffle_before_maps
 from feedline.optimizer.rules.work_in_slices import work_in_slices
 from feedline.optimizer.setting import Setting, settings_of
@@ -71,6 +72,7 @@ _LEAVING_OUT: Phases = (
         push_selections,
     ),
     (push_filter_into_parquet,),
+    (shuffle_after_shrinking,),
 )
 # Functions get stand-ins only once they are final. Workers are settled before fusion, which joins
 # only steps that agree on them, and a batch takes in its map when that map is whole.
