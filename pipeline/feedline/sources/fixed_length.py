@@ -1,6 +1,7 @@
 """`from_fixed_length`: records of one size, between a header and a footer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from feedline.graph.arguments import derived, integer
 from feedline.graph.context import Context
 from feedline.graph.pace import BLOCK_BYTES
 from feedline.graph.scope import current_scope
+from feedline.graph.tasks import Task
 from feedline.sources.compression import HEAD_BYTES, is_zlib, recognise
 from feedline.sources.listing import pin_key
 from feedline.sources.reader import Cut
@@ -93,10 +95,10 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
         before = position - int(firsts[file])
         return file, self.header_bytes + before * self.record_bytes, before + 1
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
         if self.record_bytes <= LARGE_BYTES or self.can_fail or self.listing.is_remote:
-            return super().run(ctx, state)
-        return ctx.parallel(self, self._each, self._spans(ctx, state), self.num_parallel_reads)
+            return super().tasks(ctx, state)
+        return (partial(self._each, *span) for span in self._spans(ctx, state))
 
     def _spans(self, ctx: Context, state: Any) -> Iterator[tuple[int, Records, Cursor]]:
         """Runs of large records, under the cursors that the reader would give them."""
@@ -109,9 +111,8 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
                 records = self.locate(np.full_like(ordinals, file), ordinals)
                 yield file, records, Cursor((place, int(records.starts[0]), start + 1))
 
-    def _each(self, task: tuple[int, Records, Cursor]) -> Block:
+    def _each(self, file: int, records: Records, cursor: Cursor) -> Block:
         """They go from the file straight into the objects that the user gets."""
-        file, records, cursor = task
         with StoredFile(self.listing, file) as stored:
             items = objects(stored.read_each(records.starts, records.stops))
         origins = Origins.of(self.listing.paths, self.unit, file, records.positions + 1)

@@ -19,7 +19,7 @@ from feedline.graph.arguments import Workers, argument, count_or_auto, derived, 
 from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest
 from feedline.graph.scope import current_scope
-from feedline.operators.shuffling import in_spans
+from feedline.graph.tasks import Task, TaskSource, spans
 from feedline.sources.access import Access
 from feedline.sources.listing import pin_key
 from feedline.sources.narrowing import Narrowable
@@ -45,7 +45,7 @@ def _as_classes(value: Any) -> str | list[str]:
     return list(names)
 
 
-class FromImageFolder(Narrowable, ListedSource, op="from_image_folder"):
+class FromImageFolder(Narrowable, TaskSource, ListedSource, op="from_image_folder"):
     """The images in a folder for each class: their bytes, and the number of the class."""
 
     classes: str | list[str] | None = argument(
@@ -153,9 +153,8 @@ class FromImageFolder(Narrowable, ListedSource, op="from_image_folder"):
         origins = Origins.of(self.listing.paths, "image", indices, np.ones_like(indices))
         return Block(columns, len(indices), {}, origins)
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        read = partial(ctx.read, self)
-        return in_spans(self, ctx, state, self.cardinality, read, self.num_parallel_reads)
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
+        return spans(self, ctx, state, self.cardinality, partial(self.read, ctx))
 
 
 def _shown(path: str, name: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from io import FileIO
@@ -169,6 +170,16 @@ class Listing:
             file.close()
             raise
         return file, status
+
+    def unchanged_bytes(self, index: int) -> bytes | None:
+        """A local file in four system calls; None unless it plainly is as it was listed."""
+        size, descriptor = self.sizes[index], self._access._descriptor(self.paths[index])
+        try:
+            data, status = os.pread(descriptor, size, 0), os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        is_same = len(data) == size == status.st_size and stat.S_ISREG(status.st_mode)
+        return data if is_same and str(status.st_mtime_ns) == self.versions[index] else None
 
     def changed(self, index: int, how: str) -> RunError:
         return RunError(

@@ -7,6 +7,7 @@ offset in that file's contents, position there).
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from feedline.graph.arguments import Workers, choice, count_or_auto, derived, fl
 from feedline.graph.context import Context
 from feedline.graph.node import Node
 from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES
+from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.ahead import ahead
 from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
 from feedline.sources.listing import Listing, files_argument
@@ -82,7 +84,7 @@ class ListedSource(Node):
         return max(min(_REMOTE_READ_BYTES // (each + 1), _REMOTE_READ_ROWS), 1)
 
 
-class FileSource(ListedSource):
+class FileSource(TaskSource, ListedSource):
     """A source whose files are sequences of records."""
 
     unit: ClassVar[str]
@@ -167,14 +169,14 @@ class FileSource(ListedSource):
             return keys.Permutation(ctx.key(self, self.seed), len(order)).at(order)
         return order
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
         chunks = self._joined(ctx, self._chunks(ctx, state))
-        return ctx.parallel(self, self._block, chunks, self.num_parallel_reads)
+        return (partial(self._block, chunk) for chunk in chunks)
 
     def _chunks(self, ctx: Context, state: Any) -> Iterator[Chunk]:
         order: list[int] = self.file_order(ctx).tolist()
         pace = ctx.pace(self)
-        size = HEAD_BYTES if pace.rows == 1 else CHUNK_BYTES
+        size = HEAD_BYTES if pace.rows == 1 else 2 * CHUNK_BYTES
         first, offset, position = state or (0, 0, 0)
         for place, whole in enumerate(self.small_files(order[first:]), first):
             file = order[place]
@@ -202,7 +204,7 @@ class FileSource(ListedSource):
                     position += cut.passed
                     # Few and large records cost less than the block that carries them.
                     are_large = len(records.data) > LARGE_BYTES * records.size
-                    size = min(size * _GROWTH, BLOCK_BYTES if are_large else CHUNK_BYTES)
+                    size = min(size * _GROWTH, BLOCK_BYTES if are_large else 2 * CHUNK_BYTES)
 
     def _placed(self, records: Records, file: int | Indices, position: int) -> Records:
         origins = Origins.of(self.listing.paths, self.unit, file, records.positions + position)

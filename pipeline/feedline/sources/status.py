@@ -1,7 +1,11 @@
 """What local folders and object stores have in common: a status, and failures that may pass."""
 
+import errno
+import os
+import shutil
 import time
 from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from feedline_wire import RunError
@@ -30,3 +34,10 @@ def retried(path: str, action: Callable[[], T], pauses: Iterable[float] | None =
             if (pause := next(left, None)) is None:
                 raise RunError(f"could not read {path}: {error.strerror or error}") from error
             time.sleep(pause)
+
+
+def check_spare(folder: Path, nbytes: int) -> None:
+    """Raises as a full disk does, while a catalog beside the folder still has room to grow."""
+    usage = shutil.disk_usage(folder)
+    if usage.free - nbytes < min(1 << 30, usage.total // 20):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -218,13 +218,9 @@ def read_across(
 
 def read_whole(listing: Listing, index: int) -> bytes:
     """A file's contents, with little to pay for each of many small files."""
-    size = listing.sizes[index]
-    if not listing.is_remote:
+    if not listing.is_remote and hasattr(os, "pread"):
         with suppress(OSError):  # `StoredFile` tries again, and tells what is wrong
-            file, status = listing.open(index)
-            with file:
-                data = file.read(size)
-                if len(data) == size and os.fstat(file.fileno()).st_mtime_ns == status.st_mtime_ns:
-                    return data
+            if (data := listing.unchanged_bytes(index)) is not None:
+                return data
     with StoredFile(listing, index) as stored:
-        return stored.read_at(0, size)
+        return stored.read_at(0, stored.size)

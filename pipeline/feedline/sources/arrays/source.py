@@ -18,7 +18,7 @@ from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.sources.arrays.members import ONLY_ARRAY, Member, is_archive, members_of
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
-from feedline.sources.tables.counted import Contents, CountedTable, Task
+from feedline.sources.tables.counted import Contents, CountedTable, Share
 from feedline.sources.tables.kinds import ITEM, LIST, STRUCT, Kind, deeper
 from feedline.sources.tables.targets import Target, narrowed, rounded
 from feedline_wire import SpecError
@@ -85,7 +85,7 @@ class FromNumpy(CountedTable, op="from_numpy"):
 
         return self.scratch.once((file, name), unpack)
 
-    def tasks(self, file: int, layout: dict[str | None, Member], start: int) -> Iterator[Task]:
+    def shares(self, file: int, layout: dict[str | None, Member], start: int) -> Iterator[Share]:
         members = layout
         step, rows = _step(members), min(member.whole_rows for member in members.values())
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.elements.block import Block
 from feedline.elements.tree import Tree
 from feedline.expr.function import Function
-from feedline.graph.arguments import derived
+from feedline.graph.arguments import Workers, derived
 from feedline.graph.context import Context
 from feedline.graph.node import Node
+from feedline.graph.tasks import Task, TaskSource
 from feedline.loading import lazy
 from feedline.operators.mapping import Fused
 from feedline.sources.columnar.layout import Extremes, Layout
@@ -28,7 +28,7 @@ pa = lazy("pyarrow")
 _ORDERED_AS = {"b": "biuf", "i": "iuf", "u": "iuf", "f": "f", "M": "M", "U": "U", "S": "S"}
 
 
-class SkipRowGroups(Fused, op="skip_row_groups", internal=True):
+class SkipRowGroups(Fused, TaskSource, op="skip_row_groups", internal=True):
     """Its states are the source's own, but the slots after one are not, hence another `op`."""
 
     source: FromParquet = derived()
@@ -46,8 +46,12 @@ class SkipRowGroups(Fused, op="skip_row_groups", internal=True):
         """For the files met so far, which groups are read."""
         return {}
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        return self.source.run_on(ctx, state, self._layout)
+    @property
+    def num_parallel_reads(self) -> Workers:
+        return self.source.num_parallel_reads
+
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
+        return self.source.tasks_on(ctx, state, self._layout)
 
     def _layout(self, file: int) -> Layout | None:
         if file in self._kept and not self._kept[file].any():

@@ -22,7 +22,7 @@ from feedline.sources.columnar.partitions import partitions_of
 from feedline.sources.stored import StoredFile
 from feedline.sources.streams import Damaged
 from feedline.sources.tables import arrow, sampling
-from feedline.sources.tables.counted import Contents, CountedTable, Task, runs_of
+from feedline.sources.tables.counted import Contents, CountedTable, Share, runs_of
 from feedline.sources.tables.kinds import STRUCT, Kind, merged
 from feedline.sources.tables.values import kind_of_values
 
@@ -149,14 +149,14 @@ class FromParquet(CountedTable, op="from_parquet"):
         arrays.update(zip(table.column_names, table.columns, strict=True))
         return self.block(file, rows, arrow.convert(arrays, len(rows), self.row))
 
-    def tasks(self, file: int, layout: Layout, start: int) -> Iterator[Task]:
+    def shares(self, file: int, layout: Layout, start: int) -> Iterator[Share]:
         def converted(piece: _Piece, first: int, stop: int) -> Block:
             table = piece.table
             if not isinstance(table, str):
                 table = table.slice(first - piece.start, stop - first)
             return self._block(file, np.arange(first, stop), table)
 
-        def conversions(groups: range, step: int) -> Iterator[Task]:
+        def conversions(groups: range, step: int) -> Iterator[Share]:
             for piece in self._pieces(file, layout, groups, self._names(layout)):
                 for first in range(max(piece.start, start), piece.stop, step):
                     yield first, partial(converted, piece, first, min(first + step, piece.stop))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from feedline.graph.arguments import Workers, count_or_auto, derived, text
 from feedline.graph.context import Context
 from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES
 from feedline.graph.scope import current_scope
+from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.listing import pin_key
 from feedline.sources.lmdb import pages
 from feedline.sources.patterns import Selection
@@ -35,7 +37,7 @@ class _Piece(NamedTuple):
     cursor: Cursor | None = None
 
 
-class FromLmdb(ListedSource, op="from_lmdb"):
+class FromLmdb(TaskSource, ListedSource, op="from_lmdb"):
     """The entries of LMDB databases, as (key, value) in bytes."""
 
     database: str | None = text(default=None)
@@ -92,13 +94,14 @@ class FromLmdb(ListedSource, op="from_lmdb"):
             self.leaves[file] = pages.leaves(stored, self.trees[file])
         return self.leaves[file]
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        return ctx.parallel(self, self._block, self._pieces(ctx, state), self.num_parallel_reads)
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
+        return (partial(self._block, piece) for piece in self._pieces(ctx, state))
 
     def _pieces(self, ctx: Context, state: Any) -> Iterator[_Piece]:
         """The state is a file, a leaf in it, and that leaf's first entry."""
         first, leaf, ordinal = state or (0, 0, 0)
-        limit, step = ctx.pace(self).limit, 1
+        pace = ctx.pace(self)
+        limit, step = pace.limit, 1 if pace.rows == 1 else 64
         for file in range(first, len(self.trees)):
             tree = self.trees[file]
             with self._opened(file) as stored:
@@ -106,6 +109,7 @@ class FromLmdb(ListedSource, op="from_lmdb"):
                 while leaf < len(leaves):
                     entries = pages.entries_on(stored, tree, leaves[leaf : leaf + step])
                     ends = np.cumsum(entries.value_stops - entries.value_starts) // BLOCK_BYTES
+                    pace.record(entries.size, len(entries.data))
                     edges = {
                         *range(0, entries.size, limit),
                         *np.flatnonzero(np.diff(ends)).tolist(),

@@ -15,7 +15,7 @@ from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import as_spec
 from feedline.graph.context import Context
-from feedline.graph.node import Node
+from feedline.graph.tasks import Task
 from feedline.loading import lazy
 from feedline.operators.sequencing import read_by_group
 from feedline.sources.listing import Listing
@@ -63,14 +63,17 @@ class Archive:
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (self._listing, self._shown)
 
-    def blocks(self, ctx: Context, node: Node, position: int) -> Iterator[Block]:
-        """The slots from a position on, each block `at` its own."""
+    def tasks(self, position: int) -> Iterator[Task]:
+        """For the slots from a position on. A state is a position."""
+
+        def work(batch: int) -> Block:
+            with closing(StoredFile(self._listing, 0)) as file:
+                block = self._block(file, batch)
+            start = max(position - block.state, 0)
+            return block.slice(start, len(block)).at(block.state + start)
+
         first = int(np.searchsorted(self._first_slots, position, "right")) - 1
-        limit, batches = ctx.pace(node).limit, range(first, len(self._is_checked))
-        with closing(StoredFile(self._listing, 0)) as file:
-            for block in ctx.parallel(node, partial(self._block, file), batches):
-                for start in range(max(position - block.state, 0), len(block), limit):
-                    yield block.slice(start, start + limit).at(block.state + start)
+        return (partial(work, batch) for batch in range(first, len(self._is_checked)))
 
     def take(self, ctx: Context, slots: Indices) -> Block:
         """These slots. It reads each batch once to check it, and then only the rows."""

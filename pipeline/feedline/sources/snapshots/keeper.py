@@ -9,6 +9,7 @@ from typing import Any
 
 from feedline.elements.block import Block
 from feedline.graph.context import Context
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import Scope
 from feedline.sources.access import Access
 from feedline.sources.listing import Listing
@@ -17,7 +18,7 @@ from feedline.sources.snapshots.layout import Layout
 from feedline.sources.snapshots.manifest import Unreadable
 from feedline.sources.snapshots.store import Store
 from feedline.sources.snapshots.writing import Draft
-from feedline.sources.status import retried
+from feedline.sources.status import check_spare, retried
 from feedline_wire import RunError, SpecError
 
 SHOWN = "the snapshot"
@@ -112,6 +113,7 @@ class Recording:
         self._draft: Draft | None = None
         self.files: dict[str, list[Any]] = {}
         self.failure: str | None = None
+        self._unchecked = 0
         with self._writing():
             keeper.store.create()
             self._draft = Draft(keeper.path, layout, steps)
@@ -124,6 +126,10 @@ class Recording:
     def add(self, block: Block) -> None:
         if self._draft:
             with self._writing():
+                self._unchecked += block.nbytes + len(block)
+                if self._unchecked > CHUNK_BYTES:
+                    check_spare(self._keeper.path.parent, self._unchecked)
+                    self._unchecked = 0
                 self._draft.add(block)
                 if self._keeper.path.exists():
                     self.close()

@@ -14,6 +14,7 @@ from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest
 from feedline.graph.node import INFINITE, Node
 from feedline.graph.scope import current_scope
+from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.access import Access
 from feedline.sources.listing import Listing
 from feedline.sources.snapshots.archive import Archive
@@ -44,7 +45,7 @@ def step_names(node: Node) -> list[str]:
     return [step.op if step.name is None else f"{step.op} {step.name!r}" for step in node.walk()]
 
 
-class Load(Node, op="load"):
+class Load(TaskSource, op="load"):
     """The elements that `save` wrote to a folder."""
 
     folder: str = argument(as_folder, {"type": "string"}, changes_result=False)
@@ -97,7 +98,10 @@ class Load(Node, op="load"):
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         with self.blamed():
-            yield from self.archive.blocks(ctx, self, state or 0)
+            yield from super().run(ctx, state)
+
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
+        return self.archive.tasks(state or 0)
 
 
 @contextmanager

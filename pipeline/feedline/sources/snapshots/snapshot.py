@@ -13,6 +13,7 @@ from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest, step_prints
 from feedline.graph.node import OPERATORS, Node, Transform
 from feedline.graph.sites import assign_sites
+from feedline.graph.tasks import done
 from feedline.operators.shuffling import gather
 from feedline.python.probe import Probe
 from feedline.sources.listing import Listing
@@ -106,7 +107,7 @@ class Snapshot(Transform, op="snapshot"):
         keeper = self._keeper(ctx)
         if archive := keeper.current(ctx.scope):
             try:
-                for block in archive.blocks(ctx, self, position):
+                for block in done(ctx, self, archive.tasks(position), "auto"):
                     yield block.at((position, None))
                     position, cursor = position + len(block), None
                 return

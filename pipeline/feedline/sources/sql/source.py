@@ -13,7 +13,7 @@ import numpy as np
 from feedline.elements.block import Block
 from feedline.elements.origins import Origins
 from feedline.elements.tree import Tree
-from feedline.expr.stopping import check_wanted
+from feedline.expr.stopping import check_room, check_wanted
 from feedline.graph.arguments import argument, derived, expected, text
 from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN
@@ -116,7 +116,8 @@ class FromSql(Table, op="from_sql"):
                     row_bytes = (
                         _size_of(cells[: len(names)]) + _size_of(cells[-len(names) :])
                     ) // 2
-                    left -= row_bytes * count
+                    left -= row_bytes * len(cells) // len(names)
+                    check_room(row_bytes)
                     count = min(count * 8, _MOST_FETCHED, CHUNK_BYTES // row_bytes + 1)
         except RunError as error:
             raise SpecError(str(error)) from None
@@ -144,6 +145,8 @@ class FromSql(Table, op="from_sql"):
                 outcome = converted(self._columns(result.names, cells), rows, self.row)
                 origins = Origins.of(files, "row", 0, np.arange(rows) + (position + 1))
                 block = Block(None, rows, {}, origins).mapped(*outcome, self.label)
+                del cells
+                check_room(block.nbytes)
                 pace.record(rows, block.nbytes)
                 yield block.at(position)
                 position += rows

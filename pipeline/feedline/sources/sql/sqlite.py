@@ -6,9 +6,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import reduce
-from itertools import islice
-from operator import iadd
+from itertools import chain, islice, takewhile
+from operator import iadd, itemgetter
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from feedline.sources.access import Access
@@ -28,6 +29,7 @@ _FOR_ITSELF: dict[tuple[int, str | None], int] = {
 }
 _MOST_VALUE_BYTES = 256 << 20
 _STEPS_A_CHECK = 1 << 17
+_FETCH_SECONDS = 0.03
 
 
 class Sqlite(Database):
@@ -79,7 +81,10 @@ class Sqlite(Database):
             return _FOR_ITSELF.get((action, subject), sqlite3.SQLITE_DENY)
 
         def fetch(count: int) -> list[Any]:
-            cells: list[Any] = reduce(iadd, islice(cursor, count), [])
+            # Rows may turn huge without warning, and those take long.
+            ticks = takewhile((perf_counter() + _FETCH_SECONDS).__gt__, iter(perf_counter, None))
+            rows = map(itemgetter(1), zip(chain([0], ticks), islice(cursor, count), strict=False))
+            cells: list[Any] = reduce(iadd, rows, [])
             confirm()
             return cells
 

@@ -20,6 +20,7 @@ from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import Workers, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
+from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.ahead import ahead
 from feedline.sources.reader import ListedSource
 from feedline.sources.streams import Damaged
@@ -30,7 +31,7 @@ from feedline.sources.tables.targets import Table, absent_name
 from feedline_wire import SpecError
 
 T = TypeVar("T")
-Task = tuple[int, Callable[[], Block]]
+Share = tuple[int, Callable[[], Block]]
 """The first row that some work makes, and that work."""
 _MOST_ROWS = 1 << 40  # of a file, as `Origins` counts them
 
@@ -49,7 +50,11 @@ def runs_of(starts: Indices, places: Indices) -> Iterator[tuple[int, Indices]]:
     return ((int(runs[start]), places[start:stop]) for start, stop in pairwise(edges))
 
 
-class CountedTable(Table, ListedSource):
+def _at(position: int, work: Callable[[], Block]) -> Block:
+    return work().at(position)
+
+
+class CountedTable(Table, TaskSource, ListedSource):
     shuffle_files: bool = flag(default=False)
     seed: int | None = integer(default=None)
     num_parallel_reads: Workers = count_or_auto()
@@ -65,7 +70,7 @@ class CountedTable(Table, ListedSource):
         """Where the rows of a file lie."""
         raise NotImplementedError
 
-    def tasks(self, file: int, layout: Any, start: int) -> Iterator[Task]:
+    def shares(self, file: int, layout: Any, start: int) -> Iterator[Share]:
         """Work that makes the file's rows from `start` on. It runs on several threads."""
         raise NotImplementedError
 
@@ -81,7 +86,7 @@ class CountedTable(Table, ListedSource):
 
     def prepare(self) -> Tree:
         ListedSource.prepare(self)
-        self.settle(scratch=Scratch())
+        self.settle(scratch=Scratch(self.listing.scope.state))
         return self.row.spec()
 
     def survey(self) -> dict[str, Any]:
@@ -139,34 +144,23 @@ class CountedTable(Table, ListedSource):
             order = keys.Permutation(ctx.key(self, self.seed), len(order)).at(order)
         return order, offsets_of(self._slots[order])
 
-    def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        return self.run_on(ctx, state, self.layout)
+    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
+        return self.tasks_on(ctx, state, self.layout)
 
-    def run_on(self, ctx: Context, state: Any, layout_of: Callable[[int], Any]) -> Iterator[Block]:
-        """The rows that these layouts lead to. A file may have None."""
-        position, limit = state or 0, ctx.pace(self).limit
-        order, starts = self._order(ctx)
+    def tasks_on(self, ctx: Context, state: Any, layout_of: Callable[[int], Any]) -> Iterator[Task]:
+        """For the rows that these layouts lead to. A file may have None."""
+        position, (order, starts) = state or 0, self._order(ctx)
         files = list(zip(order.tolist(), starts.tolist(), strict=False))
-
-        def tasks() -> Iterator[Task]:
-            unread = (f for f, start in files if max(position - start, 0) < self._ends[f][0])
-            layouts = ahead(layout_of, unread, self.listing.is_remote)
-            for file, start in files:
-                (rows, damage), skip = self._ends[file], max(position - start, 0)
-                if skip < rows and (layout := next(layouts)) is not None:
-                    yield from ((start + row, work) for row, work in self.tasks(file, layout, skip))
-                if damage and skip <= rows:
-                    yield start + rows, partial(self.failed, file, np.array([rows]), damage)
-
-        def done(task: Task) -> Block:
-            return task[1]().at(task[0])
-
-        for block in ctx.parallel(self, done, tasks(), self.num_parallel_reads):
-            if len(block) <= limit:
-                yield block
-                continue
-            for start in range(0, len(block), limit):
-                yield block.slice(start, start + limit).at(block.state + start)
+        unread = (file for file, start in files if max(position - start, 0) < self._ends[file][0])
+        layouts = ahead(layout_of, unread, self.listing.is_remote)
+        for file, start in files:
+            (rows, damage), skip = self._ends[file], max(position - start, 0)
+            if skip < rows and (layout := next(layouts)) is not None:
+                for row, work in self.shares(file, layout, skip):
+                    yield partial(_at, start + row, work)
+            if damage and skip <= rows:
+                failure = partial(self.failed, file, np.array([rows]), damage)
+                yield partial(_at, start + rows, failure)
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         if not len(indices):
