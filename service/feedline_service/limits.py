@@ -14,12 +14,6 @@ from feedline_service.flags import named, setting
 from feedline_wire import BusyError, TooLargeError
 
 _WORKERS = ("num_parallel_calls", "num_parallel_reads")
-_OF_FUNCTIONS = {
-    "max_function_length": "TEXT_LENGTH",
-    "max_operations": "OPERATIONS",
-    "max_constant_size": "CONSTANT_BYTES",
-    "max_element_size": "ROW_BYTES",
-}
 
 
 def _count(default: int, meaning: str, **checks: int) -> Any:
@@ -83,11 +77,18 @@ class Limits(BaseModel):
     @contextmanager
     def holding_functions(self) -> Iterator[None]:
         """Like the memory budget, the limits on functions are the whole process's."""
+        values = {
+            "TEXT_LENGTH": self.max_function_length,
+            "OPERATIONS": self.max_operations,
+            "CONSTANT_BYTES": self.max_constant_size,
+            "ROW_BYTES": self.max_element_size,
+            # Rows are only measured one by one in a block that is larger than this.
+            "STEP_BYTES": min(self.max_element_size, function_limits.STEP_BYTES),
+        }
         with ExitStack() as stack:
-            for name, constant in _OF_FUNCTIONS.items():
-                before = getattr(function_limits, constant)
-                stack.callback(setattr, function_limits, constant, before)
-                setattr(function_limits, constant, int(getattr(self, name)))
+            for name, value in values.items():
+                stack.callback(setattr, function_limits, name, getattr(function_limits, name))
+                setattr(function_limits, name, int(value))
             yield
 
 

@@ -21,6 +21,7 @@ from feedline_service.catalog import Catalog
 from feedline_service.draining import Drain
 from feedline_service.monitoring.signin import Sessions
 from feedline_service.protocols import HttpProtocol, WebSocketProtocol
+from feedline_service.ray_cluster import connected
 from feedline_service.registry import Registry
 from feedline_service.service import Service
 from feedline_service.settings import Settings
@@ -90,9 +91,10 @@ def listening(settings: Settings) -> Iterator[Server]:
         _check_importable(module)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
+        cluster = stack.enter_context(connected(settings))
         try:
             catalog = Catalog(settings.state, _catalog_url(settings))
-            registry = Registry(settings, stack.enter_context(closing(catalog)))
+            registry = Registry(settings, stack.enter_context(closing(catalog)), cluster)
             server = Server(settings, listener, registry)
         except OSError as error:
             raise RunError(

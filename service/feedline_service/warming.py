@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import feedline as fl
+from feedline.graph.scope import Scope
 from feedline.sources import warm_up
 from feedline_service.refusals import logger
 
@@ -34,7 +35,7 @@ def warming() -> Iterator[None]:
 
 def _warm(stopped: threading.Event) -> None:
     try:
-        _read_table()
+        Scope().call(_read_table)
         warm_up(stopped.is_set)
     except Exception as error:  # a pipeline that needs it will get the error itself
         logger.warning("warming up failed: %s", error)

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from feedline.graph.scope import nothing_by_default
 from feedline_service.flags import Flag, flags_of, spelled
 from feedline_service.memory import memory_ceiling
 from feedline_service.monitoring.logs import json_logs
@@ -59,7 +60,7 @@ def _run(settings: Settings) -> None:
         print(f"Feedline is serving at {server.url}")
         link = server.sessions.link(server.url)
         print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
-        with memory_ceiling(settings.max_element_size):
+        with memory_ceiling(settings.max_element_size), nothing_by_default():
             server.run()
     # Python waits for its threads before it exits, and one may be stuck in a user's function.
     give_up = threading.Timer(_EXIT_SECONDS, os._exit, [0])
