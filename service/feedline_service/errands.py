@@ -1,8 +1,11 @@
 """Work whose cost a request's sender chooses: building a pipeline, or reading from it."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, TypeVar
 
 import anyio
@@ -24,6 +27,17 @@ class _Stopped(BaseException):
     """Unwinds an errand. Operators must not take it for an element's failure."""
 
 
+def _unlock_cached_properties() -> None:
+    """Before Python 3.12, all instances of a class share one lock for such a property, so one
+    slow survey of a table would hold up every other.
+    """
+    modules = [each for name, each in sys.modules.copy().items() if name.startswith("feedline.")]
+    for kind in (v for each in modules for v in vars(each).copy().values() if isinstance(v, type)):
+        for member in vars(kind).values() if kind.__module__.startswith("feedline.") else ():
+            if isinstance(member, cached_property) and "lock" in vars(member):
+                vars(member)["lock"] = nullcontext()
+
+
 class Errands:
     """Each has a thread, so a quick one never queues behind slow ones. The slow ones take turns,
     and together use one core.
@@ -33,6 +47,7 @@ class Errands:
         self._limits = limits
         self._threads = anyio.CapacityLimiter(math.inf)  # the gates bound their number
         self._slow: set[_Errand] = set()
+        _unlock_cached_properties()
 
     async def run(self, outlet: Outlet, work: Callable[..., T], *args: Any) -> T:
         """The work's result. It stops when the connection is lost or its time is used up."""
