@@ -26,6 +26,9 @@ class _Ceiling:
         if time.monotonic() > self._stale:
             self._read()
         # Twice, as most work copies. So the largest is refused first, and the rest goes on.
+        if 0 < (short := int(self._used + 2 * nbytes - self._most)) <= BUDGET.cached:
+            for reclaim in BUDGET.reclaimers:
+                self._used -= reclaim(short)
         if self._used + 2 * nbytes > self._most:
             raise RunError(
                 f"the server has no room for {nbytes / 1e6:,.0f} MB more: it uses "

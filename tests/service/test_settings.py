@@ -1,4 +1,4 @@
-"""The manual's table follows from `Settings`. `python -m tests.service.test_settings` writes it."""
+"""The flags' tables follow from `Settings`. `python -m tests.service.test_settings` writes them."""
 
 import re
 
@@ -6,25 +6,28 @@ import pytest
 
 import feedline_service
 from feedline_service.flags import flags_of, spelled
+from feedline_service.limits import Limits
 from feedline_service.settings import Settings
 from feedline_wire import SpecError
 from tests.support.servers import ROOT
 
-PAGE = ROOT / "docs" / "serving.md"
+SERVING, LIMITS = PAGES = ROOT / "docs" / "serving.md", ROOT / "docs" / "limits.md"
 HEAD = "| Flag of `serve` | Default | Meaning |\n|---|---|---|\n"
 
 
-def page_with_todays_table():
+def with_todays_table(page):
     rows = [
         f"| `{f'{spelled(flag.name)} {flag.value}'.strip()}` | {flag.default} | {flag.meaning} |\n"
         for flag in flags_of(Settings)
+        if page == (LIMITS if flag.name in Limits.model_fields else SERVING)
     ]
-    before, after = re.split(rf"{re.escape(HEAD)}(?:\|.*\n)*", PAGE.read_text())
+    before, after = re.split(rf"{re.escape(HEAD)}(?:\|.*\n)*", page.read_text())
     return before + HEAD + "".join(rows) + after
 
 
-def test_the_manual_lists_every_flag():
-    assert PAGE.read_text() == page_with_todays_table()
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual_lists_every_flag(page):
+    assert page.read_text() == with_todays_table(page)
 
 
 def test_a_misspelt_setting_is_refused():
@@ -33,4 +36,5 @@ def test_a_misspelt_setting_is_refused():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page_with_todays_table())
+    for each in PAGES:
+        each.write_text(with_todays_table(each))

@@ -14,6 +14,7 @@ import typer
 
 from feedline.graph.scope import nothing_by_default
 from feedline_service.flags import Flag, flags_of, spelled
+from feedline_service.limits import Limits
 from feedline_service.memory import memory_ceiling
 from feedline_service.monitoring.logs import json_logs
 from feedline_service.server import listening
@@ -40,6 +41,7 @@ def _parameter(flag: Flag) -> inspect.Parameter:
         metavar=flag.value or None,
         help=f"{flag.meaning}. Default: {flag.default}.".replace("`", ""),
         show_default=False,
+        rich_help_panel="Limits" if flag.name in Limits.model_fields else None,
     )
     kind: Any = list[str] if flag.repeats else str if flag.value else bool
     return inspect.Parameter(
