@@ -61,7 +61,7 @@ class Access:
 
     def open(self, path: str) -> tuple[FileIO, os.stat_result]:
         """A regular local file, for reading, and its status."""
-        descriptor = self._descriptor(path)
+        descriptor = self.descriptor(path)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
@@ -94,7 +94,7 @@ class Access:
             listed = patiently(folder, lambda: remote[0].entries(remote[1]))
             return [Entry(n, s is None or s.kind == "folder", s) for n, s in listed.items()]
         inside = self._locate(folder).rstrip(os.sep) + os.sep
-        place = self._descriptor(folder) if _OPENS_BY_PART else inside
+        place = self.descriptor(folder) if _OPENS_BY_PART else inside
         try:
             with os.scandir(place) as found:
                 return [
@@ -133,7 +133,7 @@ class Access:
             "its operator allows a folder with --data"
         )
 
-    def _descriptor(self, path: str) -> int:
+    def descriptor(self, path: str) -> int:
         place = self._locate(path)
         if self._roots is None or not _OPENS_BY_PART:
             return os.open(place, _READ)

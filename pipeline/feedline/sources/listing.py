@@ -173,7 +173,7 @@ class Listing:
 
     def unchanged_bytes(self, index: int) -> bytes | None:
         """A local file in four system calls; None unless it plainly is as it was listed."""
-        size, descriptor = self.sizes[index], self._access._descriptor(self.paths[index])
+        size, descriptor = self.sizes[index], self._access.descriptor(self.paths[index])
         try:
             data, status = os.pread(descriptor, size, 0), os.fstat(descriptor)
         finally:
