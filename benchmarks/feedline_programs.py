@@ -42,16 +42,18 @@ def click_features(row: Any) -> Any:
     return dense, np.stack([row[name] for name in INTS]) % 100000, row["label"]
 
 
-def augmented(data: bytes, reduce: int) -> Any:
-    image = fl.image.decode(data, reduce=reduce)
-    image = fl.image.random_flip(fl.image.random_resized_crop(image, SIDE, antialias=False))
-    return fl.image.normalize(image, MEAN, STD)
+def augmented(data: bytes, reduced: bool) -> Any:
+    if reduced:
+        image = fl.image.decode_random_resized_crop(data, SIDE, antialias=False)
+    else:
+        image = fl.image.random_resized_crop(fl.image.decode(data), SIDE, antialias=False)
+    return fl.image.normalize(fl.image.random_flip(image), MEAN, STD)
 
 
-def pictures(records: fl.Dataset, reduce: int = 1) -> fl.Dataset:
+def pictures(records: fl.Dataset, reduced: bool = False) -> fl.Dataset:
     features = {"image": {"dtype": "bytes"}, "label": {"dtype": "int64"}}
     rows = records.shuffle(1000).parse_example(features)
-    return rows.map(lambda row: (augmented(row["image"], reduce), row["label"])).batch(64)
+    return rows.map(lambda row: (augmented(row["image"], reduced), row["label"])).batch(64)
 
 
 def dataset(workload: str, data: str) -> fl.Dataset:
@@ -78,8 +80,7 @@ def steps(workload: str, data: str) -> fl.Dataset:
             tokens = rows.map(lambda row: row["tokens"])
             return tokens.bucket_by_sequence_length(lambda x: len(x), BOUNDARIES, [64] * 5)
         case "images" | "photos" | "photos-reduced":
-            reduce = 2 if workload == "photos-reduced" else 1
-            return pictures(fl.Dataset.from_tfrecord(files).repeat(), reduce)
+            return pictures(fl.Dataset.from_tfrecord(files).repeat(), workload.endswith("reduced"))
         case "tokens":
             rows, path = fl.Dataset.from_jsonl(files).repeat(), f"{data}/{TOKENIZER}"
             ids = rows.map(lambda row: fl.text.tokenize(row["text"], path, append=END_OF_TEXT))

@@ -41,8 +41,40 @@ def test_a_part_has_the_pixels_of_the_whole(kind):
             assert np.array_equal(later.part(box), box.of(whole)), (options, box)
 
 
-def damaged(rng):
-    data = bytearray(FILES[rng.choice(list(FILES))])
+LARGE = picture(400, 520)
+IN_LANES = [
+    encoded(LARGE, quality=90),
+    encoded(LARGE, quality=100, subsampling=0, optimize=True),
+    encoded(LARGE, quality=95, restart_marker_rows=9),
+    encoded(LARGE[..., 0], quality=90),
+    encoded(LARGE, quality=70, keep_rgb=True),  # its blocks all have the same tables
+    encoded(np.vstack([np.full((1500, 520, 3), 255, np.uint8), LARGE])),
+]
+
+
+@pytest.mark.parametrize("data", IN_LANES, ids=range(len(IN_LANES)))
+def test_a_scan_that_is_long_enough_for_lanes(data):
+    whole, later = fl.image.decode(data), decode_later(data)
+    assert isinstance(later, Undecoded) and len(data) > 20_000
+    for box in [Box(0, 0, *whole.shape[:2]), *boxes(whole.shape, np.random.default_rng(0), 10)]:
+        assert np.array_equal(later.part(box), box.of(whole)), box
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_crop_is_decoded_at_the_least_scale_that_it_needs(format):
+    data = encoded(LARGE, format, orientation=6)
+    for size, by in ((40, 8), (51, 4), (101, 2), (300, 1)):
+        options = {"scale": (1, 1), "ratio": (400 / 520,) * 2, "seed": 0}
+        found = fl.image.decode_random_resized_crop(data, size, **options)
+        assert np.array_equal(found, fl.image.resize(fl.image.decode(data, reduce=by), size))
+    for seed in range(5):
+        exact = fl.image.random_resized_crop(fl.image.decode(data), 16, seed=seed)
+        found = fl.image.decode_random_resized_crop(data, 16, seed=seed)
+        assert np.abs(found.astype(int) - exact).mean() < 6
+
+
+def damaged(rng, files):
+    data = bytearray(files[rng.integers(len(files))])
     at = rng.integers(min(700, len(data)) if rng.random() < 0.5 else len(data))
     match rng.integers(4):
         case 0:
@@ -63,10 +95,11 @@ def outcome(decode, data):
         return str(error)
 
 
-def test_damage_gives_the_same_pixels_or_the_same_failure():
+@pytest.mark.parametrize(("files", "count"), [(list(FILES.values()), 1500), (IN_LANES, 300)])
+def test_damage_gives_the_same_pixels_or_the_same_failure(files, count):
     rng, deferred = np.random.default_rng(1), 0
-    for _ in range(1500):
-        data = damaged(rng)
+    for _ in range(count):
+        data = damaged(rng, files)
         if isinstance(size := outcome(fl.image.size_of, data), np.ndarray) and size.prod() > 1e6:
             continue
         whole, later = outcome(fl.image.decode, data), outcome(decode_later, data)
@@ -75,7 +108,7 @@ def test_damage_gives_the_same_pixels_or_the_same_failure():
             (box,) = boxes(whole.shape, rng, 1)
             whole, later = box.of(whole), later.part(box)
         assert np.array_equal(whole, later)
-    assert 200 < deferred < 1000
+    assert count / 8 < deferred < count * 2 / 3
 
 
 DECODE = "lambda d: {'image': fl.image.decode(d), 'n': len(d)}"
@@ -98,6 +131,7 @@ DECODE = "lambda d: {'image': fl.image.decode(d), 'n': len(d)}"
             ],
             True,
         ),
+        (["lambda d: fl.image.decode_random_resized_crop(d, (9, 20))"], True),
         ([DECODE], False),
         ([DECODE, "lambda r: {**r, 'crop': fl.image.random_crop(r['image'], 9)}"], False),
         ([DECODE, "lambda r: fl.image.random_crop(r['image'], 9) - r['image'].min()"], False),
@@ -118,3 +152,14 @@ def test_the_rule_changes_no_result(functions, fires):
         messages.append(str(caught.value))
     np.testing.assert_equal(*results)
     assert messages[0] == messages[1] and len(results[0]) >= 2 * len(good) - 2
+
+
+def test_slices_change_no_result_and_keep_failures_in_place():
+    files = [IN_LANES[0], b"", *FILES.values(), IN_LANES[0][:-300]] * 3
+    resized = "lambda d: fl.image.random_flip(fl.image.resize(fl.image.decode(d), 80))"
+    pairs = fl.Dataset.from_list(files).enumerate().map(f"lambda n, d: (n, ({resized})(d))")
+    dataset = pairs.ignore_errors().with_options(auto_cache=False)
+    assert "work_in_slices" in dataset.explain()
+    found = list(dataset)
+    np.testing.assert_equal(found, list(dataset.with_options(optimize=False)))
+    assert len(found) == len(files) - 6

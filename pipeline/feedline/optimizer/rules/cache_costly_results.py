@@ -2,7 +2,7 @@ import hashlib
 import reprlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from feedline.elements.spec import ArraySpec, Typed
 from feedline.elements.tree import leaves
@@ -14,6 +14,7 @@ from feedline.expr.shortcut import Shortcut, runs_of
 from feedline.graph.costly import CostlyWork, Source
 from feedline.graph.fingerprint import digest
 from feedline.graph.node import Node
+from feedline.operators.inserted import SharingFilter
 from feedline.operators.mapping import Filter, Map
 from feedline.operators.sequencing import Repeat
 from feedline.optimizer.setting import Setting
@@ -21,6 +22,8 @@ from feedline.python.binding import Bound
 from feedline.python.cached import CachedOpaque
 from feedline.python.opaque import Opaque
 from feedline.sources.reader import FileSource
+
+_Calling: TypeAlias = Map | Filter | SharingFilter
 
 _COSTLY = {
     *(f"fl.image.{name}" for name in ("decode", "decode_mask", "resize", "adjust_color")),
@@ -38,7 +41,7 @@ def cache_costly_results(root: Node, setting: Setting) -> Node | None:
     """Keeps the results of costly pure work in memory, for later epochs and other pipelines.
 
     Before: a map or filter that decodes, resizes, tokenizes or computes a spectrum, or whose Python
-    function is declared pure.
+    function is declared pure, and which no `cache` or `snapshot` follows.
 
     After: that part of the function first looks for its result in the automatic cache.
 
@@ -49,10 +52,11 @@ def cache_costly_results(root: Node, setting: Setting) -> Node | None:
         return None
     nodes = list(root.walk())
     in_epochs = _in_epochs(nodes)
+    run_once = _with_upstream(nodes, {node for node in nodes if node.op in _KEEPS_ITS_INPUT})
     made: dict[Node, Node] = {}
     for node in nodes:
         made[node] = node.map_inputs(made.__getitem__)
-        if isinstance(node, Map | Filter):
+        if isinstance(node, _Calling) and node not in run_once:
             source = partial(_source, node, node in in_epochs, setting.is_nested)
             if fn := _cached(node, source):
                 made[node] = made[node].copy(fn=fn)
@@ -60,21 +64,23 @@ def cache_costly_results(root: Node, setting: Setting) -> Node | None:
 
 
 def _in_epochs(nodes: list[Node]) -> set[Node]:
-    """The steps with a repeat or a shuffle before or after them, and no `cache` after them."""
-    found, kept = set[Node](), set[Node]()
+    """The steps with a repeat or a shuffle before or after them."""
+    found = set[Node]()
     for node in nodes:
         repeats = isinstance(node, Repeat) and node.count not in (0, 1)
         if repeats or any(p.only_reorders for p in node.parts) or found.intersection(node.inputs):
             found.add(node)
+    return _with_upstream(nodes, found)
+
+
+def _with_upstream(nodes: list[Node], found: set[Node]) -> set[Node]:
     for node in reversed(nodes):
-        if node in kept or node.op in _KEEPS_ITS_INPUT:
-            kept.update(node.inputs)
         if node in found:
             found.update(node.inputs)
-    return found - kept
+    return found
 
 
-def _cached(node: Map | Filter, source: Callable[[], Source]) -> Bound | None:
+def _cached(node: _Calling, source: Callable[[], Source]) -> Bound | None:
     if isinstance(fn := node.fn, Opaque):
         are_values = _are_values(leaves(node.input.spec)) and _are_values(leaves(fn.spec))
         if fn.is_random or isinstance(fn, CachedOpaque) or not are_values:

@@ -6,15 +6,18 @@ from feedline.expr.function import Function
 from feedline.graph.node import Node
 from feedline.operators.mapping import Map
 from feedline.optimizer.setting import Setting
+from feedline.primitives.image.geometry import cropping_with
 from feedline.primitives.image.pictures import MASK_OF
 from feedline.sources.jpeg_parts import decode_later
 
 _CROPS = {
     f"fl.image.{name}" for name in ("crop", "center_crop", "random_crop", "random_resized_crop")
 }
+_ALWAYS = {"fl.image.decode_random_resized_crop": cropping_with(decode_later)}
+_IF_ONLY_CROPPED = {**_ALWAYS, "fl.image.decode": decode_later}
 
 
-def decode_only_crops(node: Node, setting: Setting | None = None) -> Node | None:
+def decode_only_crops(node: Node, setting: Setting) -> Node | None:
     """Decodes only the part of a JPEG that a crop needs.
 
     Before: a picture is decoded only to be cropped, in the same map, or in a later one if those
@@ -37,11 +40,10 @@ def _rewritten(node: Node, only_cropped: set[int]) -> Node:
     given = {i for i, leaf in enumerate(leaves(fn.parameters)) if leaf in pictures}
     source = _rewritten(node.input, given) if given else node.input
     stand_ins = {
-        call: replace(call.primitive, row=decode_later)
-        for call in pictures
-        if isinstance(call, Call)
-        and call.primitive.name == "fl.image.decode"
-        and call not in fn.stand_ins
+        call: replace(call.primitive, row=row)
+        for call in fn.region.statements
+        if isinstance(call, Call) and call not in fn.stand_ins
+        if (row := (_IF_ONLY_CROPPED if call in pictures else _ALWAYS).get(call.primitive.name))
     }
     if not stand_ins and source is node.input:
         return node

@@ -5,6 +5,7 @@ from feedline.primitives.image.decoding import decode, decode_mask, size_of
 from feedline.primitives.image.geometry import (
     center_crop,
     crop,
+    decode_random_resized_crop,
     flip,
     pad,
     random_crop,
@@ -21,6 +22,7 @@ __all__ = [
     "crop",
     "decode",
     "decode_mask",
+    "decode_random_resized_crop",
     "flip",
     "normalize",
     "pad",

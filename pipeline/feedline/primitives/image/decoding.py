@@ -29,7 +29,7 @@ _FORMATS = {
 }
 
 
-def _decode_rule(data: Any, channels: Any, reduce: Any, min_size: Any) -> ArraySpec:
+def decoded_spec(data: Any, channels: Any, reduce: Any, min_size: Any) -> ArraySpec:
     file_contents(data)
     one_of("channels", channels, *_MODES)
     one_of("reduce", whole_number("reduce", reduce), 1, 2, 4, 8)
@@ -49,7 +49,7 @@ def reduction_for(size: tuple[int, int], reduce: int, min_size: Any) -> int:
     return next((d for d in (8, 4, 2) if size[0] >= d * height and size[1] >= d * width), 1)
 
 
-@function("image", _decode_rule, apart=True, fresh=True)
+@function("image", decoded_spec, apart=True, fresh=True)
 def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None) -> Pixels:
     """The upright uint8 pixels [height, width, channels] of a JPEG, PNG, WebP, GIF or BMP file.
 
@@ -103,10 +103,14 @@ def _size_rule(data: Any) -> ArraySpec:
 @function("image", _size_rule)
 def size_of(data: Array) -> Pixels:
     """The upright height and width of a picture, from its file's header."""
+    return np.array(upright_size(data), np.int64)
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
     if header := jpeg.read_header(data):
-        return np.array(header.orientation.size(header.height, header.width), np.int64)
+        return header.orientation.size(header.height, header.width)
     with _opened(data, decoded=False) as picture:
-        return np.array(_orientation(picture).size(picture.height, picture.width), np.int64)
+        return _orientation(picture).size(picture.height, picture.width)
 
 
 @contextmanager

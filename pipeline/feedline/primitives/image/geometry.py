@@ -1,6 +1,6 @@
 """Resizing, cropping, flipping and padding. Each takes `mask=`, and then gives a pair."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import exp, log, sqrt
 from typing import Any
@@ -11,9 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from feedline import keys
 from feedline.elements.columns import Column, Dense
 from feedline.elements.spec import ArraySpec
+from feedline.expr.expression import Parameter
 from feedline.expr.primitive import Array, Loose
 from feedline.expr.typing import dtype_of, shape_of
 from feedline.loading import lazy
+from feedline.primitives.image.decoding import decode, decoded_spec, reduction_for, upright_size
 from feedline.primitives.image.pictures import (
     Box,
     Pixels,
@@ -29,7 +31,7 @@ from feedline.primitives.image.pictures import (
     transform,
 )
 from feedline.primitives.image.resampling import check_resampling, resampled
-from feedline.primitives.library import one_of, real_number, whole_number
+from feedline.primitives.library import Public, one_of, real_number, whole_number
 from feedline_wire import DataError, SpecError
 
 cv2 = lazy("cv2")
@@ -165,6 +167,42 @@ def random_resized_crop(
     box = _random_box(image.shape, scale, ratio, keys.units(int(seed)))
     height, width = map(int, sides(size))
     return resampled(part_of(image, box), height, width, antialias, interpolation)
+
+
+def _decoded_crop_rule(
+    data: Any, size: Any, antialias: Any, scale: Any, ratio: Any, interpolation: Any, channels: Any
+) -> ArraySpec:
+    image = Parameter(decoded_spec(data, channels, 1, None))
+    return _resized_crop_rule(image, size, antialias, scale, ratio, interpolation)
+
+
+def cropping_with(decoder: Callable[[bytes, int, int], Pixels | Undecoded]) -> Public:
+    def decode_random_resized_crop(
+        data: Array,
+        size: Loose,
+        antialias: bool = True,
+        scale: Any = (0.08, 1.0),
+        ratio: Any = (3 / 4, 4 / 3),
+        interpolation: str = "bilinear",
+        channels: int = 3,
+        seed: Array = None,
+    ) -> Pixels:
+        """As `random_resized_crop` of `decode(data)`, but faster for a large JPEG.
+
+        Each part is decoded at the most reduced scale that leaves it at least `size`.
+        """
+        height, width = map(int, sides(size))
+        box = _random_box(upright_size(data), scale, ratio, keys.units(int(seed)))
+        by = reduction_for((box.height, box.width), 1, (max(height, 1), max(width, 1)))
+        part = part_of(decoder(data, channels, by), box.reduced(by))
+        return resampled(part, height, width, antialias, interpolation)
+
+    return decode_random_resized_crop
+
+
+decode_random_resized_crop = transform(_decoded_crop_rule, masks=False, fresh=True)(
+    cropping_with(decode)
+)
 
 
 def _random_box(shape: tuple[int, ...], scale: Any, ratio: Any, drawn: Iterator[float]) -> Box:

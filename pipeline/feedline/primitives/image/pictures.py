@@ -34,6 +34,12 @@ class Box(NamedTuple):
     def of(self, pixels: Pixels) -> Pixels:
         return pixels[self.top : self.top + self.height, self.left : self.left + self.width]
 
+    def reduced(self, by: int) -> "Box":
+        """The nearest box in the picture at a reduced scale."""
+        edges = self.top, self.left, self.top + self.height, self.left + self.width
+        top, left, bottom, right = ((edge + by // 2) // by for edge in edges)
+        return Box(top, left, bottom - top, right - left)
+
 
 class Undecoded(ABC):
     """A picture that is sure to decode, which the optimizer gives a crop in place of its pixels."""
@@ -130,7 +136,7 @@ def transform(rule: Public, masks: bool = True, **facts: Any) -> Callable[[Publi
         def macro(builder: Any, *args: Any, **kwargs: Any) -> Any:
             mask = kwargs.pop("mask", None) if masks else None
             given = entry.signature.bind(*args, **kwargs).arguments
-            image = given.pop("image")
+            image = given.pop(next(iter(parameters)))
             if "seed" in parameters:
                 given["seed"] = _seed(builder, given.get("seed"))
             result = builder.call(entry, image, **given)
