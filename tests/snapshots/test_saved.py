@@ -22,7 +22,7 @@ def trees(elements):
 
 @pytest.mark.parametrize("count", [1, 7, 100])
 def test_every_kind_of_leaf_comes_back(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(writing, "CHUNK_BYTES", 30_000)
+    monkeypatch.setattr(writing, "BLOCK_BYTES", 30_000)
     original = every_leaf(count)
     original.save(tmp_path / "saved")
     loaded, expected = Dataset.load(tmp_path / "saved"), trees(original)
@@ -52,7 +52,7 @@ def test_odd_shapes_and_sizes(tmp_path, dataset):
 
 
 def test_block_sizes_and_cursors_do_not_show(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(writing, "BLOCK_BYTES", 100)
     Dataset.range(20).save(tmp_path)
     assert assert_same_however_read(Dataset.load(tmp_path).node) == list(range(20))
 

@@ -116,7 +116,7 @@ def test_learning_what_a_function_gives_writes_nothing(snapshots):
 
 
 def test_failures_are_kept_in_their_places(monkeypatch, snapshots):
-    monkeypatch.setattr(writing, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(writing, "BLOCK_BYTES", 3000)
     failing = Dataset.range(60).map("lambda x: np.arange(40)[x + x % 3 * 10]").batch(1)
     dataset, expected = failing.snapshot(), list(map(repr, slots(failing.node)))
     assert sum("IndexError" in slot for slot in expected) == 30
