@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.python import workers
 from tests.support import functions
 from tests.support.waiting import run_script
 
@@ -212,3 +213,17 @@ def test_large_results_can_all_be_kept_with_few_descriptors(tmp_path):
 def test_the_wrong_number_of_arguments_is_refused_at_once():
     with pytest.raises(fl.SpecError, match=r"step 2 .*1 argument"):
         NUMBERS.map(lambda a, b: print(a))
+
+
+def test_worker_processes_are_capped_when_memory_is_short(monkeypatch):
+    for name, value in [("_WORKERS_A_CORE", 0), ("_ALWAYS_ALLOWED", 2), ("_WORKER_BYTES", 1 << 60)]:
+        monkeypatch.setattr(workers, name, value)
+    for name, empty in [("_idle", []), ("_living", set())]:
+        monkeypatch.setattr(workers, name, empty)
+    try:
+        ds = fl.Dataset.range(200).map(functions.process_id, num_parallel_calls=16)
+        assert len(ids := list(ds.with_options(max_block_rows=1))) == 200
+        assert len(set(ids)) <= 2
+    finally:
+        for worker in list(workers._living):
+            worker.stop()

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
+from feedline.loading import load
 from feedline.python.batched import job_for
 from feedline.python.caller import described
 from feedline.python.channel import Channel
@@ -24,6 +25,9 @@ from feedline_wire import RunError
 
 _LIVES = 3
 _JOBS_KEPT = 16
+_WORKERS_A_CORE, _ALWAYS_ALLOWED = 4, 32
+_WORKER_BYTES = 1 << 28  # allowed for, as one that has just started has yet to load its libraries
+_POLL_SECONDS = 0.01
 
 
 class CannotLoad(RunError):
@@ -75,6 +79,7 @@ class _Worker:
 
     def stop(self, grace: float = 0) -> int | None:
         """Ends the process, and gives its exit code."""
+        _living.discard(self)
         self._channel.connection.close()
         deadline = time.monotonic() + grace
         while (code := self._process.exitcode) is None:
@@ -86,18 +91,34 @@ class _Worker:
 
 
 _idle: list[_Worker] = []
+_living: set[_Worker] = set()
 _starting = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_living.clear)
 
 
-def _borrow() -> _Worker:
-    with _starting:
-        while _idle:
-            if (worker := _idle.pop()).is_ready:
+def _borrow(check: Callable[[], None]) -> _Worker:
+    while True:
+        with _starting:
+            while _idle:
+                if (worker := _idle.pop()).is_ready:
+                    return worker
+                worker.stop()
+            if _has_room():
+                _living.add(worker := _Worker())
                 return worker
-            worker.stop()
-        return _Worker()
+        check()
+        time.sleep(_POLL_SECONDS)
+
+
+def _has_room() -> bool:
+    """Beyond a few for each core, workers start only while a quarter of the memory stays free."""
+    extra = len(_living) + 1 - max(_WORKERS_A_CORE * load("loky").cpu_count(), _ALWAYS_ALLOWED)
+    if extra <= 0:
+        return True
+    memory = load("psutil").virtual_memory()
+    return bool(memory.available - extra * _WORKER_BYTES > memory.total // 4)
 
 
 def on_worker(
@@ -105,7 +126,7 @@ def on_worker(
 ) -> Any:
     """A method of the function's `Job`, on a worker. If the worker dies, another one does it."""
     for _ in range(_LIVES):
-        worker = _borrow()
+        worker = _borrow(check)
         try:
             reply = worker.call(parcel, method, arguments, check)
         except (EOFError, OSError):
