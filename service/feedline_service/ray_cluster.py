@@ -70,7 +70,7 @@ class RayCluster:
                 "may differ",
                 logging.WARNING,
                 node=reply.node,
-                differences=reply.differences,
+                differences="; ".join(reply.differences),
             )
         if isinstance(reply.outcome, RunError):
             raise reply.outcome

@@ -80,3 +80,21 @@ def held(x, by):
     while Path(by).exists():
         time.sleep(0.02)
     return x
+
+
+def where(x, seconds=0.0):
+    """The Ray node that it runs on."""
+    time.sleep(seconds)
+    return os.environ.get("NODE_NAME", "server")
+
+
+def visit(x, folder, seconds=0.0):
+    """Draws at random, and leaves a file with the name of its Ray node."""
+    Path(folder, where(x, seconds)).touch()
+    return x + np.random.rand(50)
+
+
+@fl.function(thread_safe=True, element_spec=fl.ArraySpec(np.int64))
+def records_in(path):
+    """It runs on the step's own thread, and so in the pipeline's scope."""
+    return len(list(fl.Dataset.from_tfrecord(path)))

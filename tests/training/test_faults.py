@@ -80,6 +80,7 @@ def faulty_epoch(server, rng, epoch, faults):
 @pytest.mark.timeout(max(120, 3 * FAULTS))
 def test_faults_change_no_byte(folder, tmp_path):
     ds, rng = pipeline(folder), random.Random(int(os.environ.get("FAULT_SEED", 0)))
+    assert "push_rank_share" in ds.explain()  # ranks that join or stall change what a run serves
     faults = collections.Counter()
     flags = ["--functions", "tests.support.functions", "--idle-timeout", str(IDLE_SECONDS)]
     with ServerProcess(folder, tmp_path / "state", *flags) as server:

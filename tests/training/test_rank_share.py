@@ -148,6 +148,13 @@ def test_cheap_steps_that_can_fail_still_stop_every_rank():
         assert len(elements) == 4 and "index 17" in error
 
 
+def test_numpy_steps_are_shared_out_where_they_compute_on_enough():
+    weights = np.ones((600, 600))
+    assert numbers().map(lambda x: (np.full(600, x) @ weights).sum()).plan.steps_shared_out()
+    assert numbers().map(lambda x: x + weights[0]).batch(2).plan.steps_shared_out()
+    assert not numbers().map(lambda x: weights[x, 0] * 2).batch(2).plan.steps_shared_out()
+
+
 def test_a_costly_steps_failure_stops_its_own_rank_as_it_did():
     ds = numbers(40).map(Calls().function(bad=[22])).batch(2)
     assert outcome(ds, 1, 2) == outcome(unshared(ds), 1, 2)

@@ -1,4 +1,5 @@
-"""Random pipelines give each rank the same with push_rank_share as without it.
+"""Random pipelines give each rank the same with push_rank_share as without it, and on a
+cluster as on the server.
 
 `PROPERTY_SEEDS=0:5000` runs the pipelines of those seeds.
 """
@@ -79,6 +80,21 @@ def test_a_random_pipeline(seed, files):
         for run, resume in [(plain, state), (dataset, plain_state)] * (len(got) > pause):
             rest = outcome(run, rank=rank, resume=resume, **how)[0]
             assert rest[: MOST_READ - pause] == wanted[pause:], recipe
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_pipeline_on_workers_that_have_built_its_plan(seed, files):
+    (recipe, dataset), rng = costly_pipeline(seed, files), random.Random(seed)
+    dataset = dataset.ignore_errors() if dataset.cardinality() >= 0 and seed % 3 else dataset
+    options = {"max_block_rows": rng.choice([1, 3, None]), "optimize": rng.random() < 0.8}
+    here, server, worker = (dataset.with_options(**options) for _ in range(3))
+    server.plan.cluster = lambda part, packet, _: worker.plan.offloading.answer(packet)
+    for how in ({}, {"rank": 1, "world_size": 2}):
+        wanted, failure, state = outcome(here, 2, **how)
+        got, error, own_state = outcome(server, 2, **how)
+        assert (got, type(error)) == (wanted, type(failure)), recipe
+        for run, resume in [(here, own_state), (server, state)] * (len(got) > 2):
+            assert outcome(run, resume=resume, **how)[0][: MOST_READ - 2] == wanted[2:], recipe
 
 
 def test_the_rule_fires_in_most_of_them(files):

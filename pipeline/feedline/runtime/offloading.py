@@ -35,7 +35,7 @@ from feedline.operators.mapping import Filtering
 from feedline.operators.rowwise import RowWise
 from feedline.python.opaque import holds_datasets
 from feedline.runtime.evening import Rounds, evened
-from feedline.runtime.postponing import Failures, Postponed, Postponer
+from feedline.runtime.postponing import Failures, Postponed, Postponer, labels_of
 from feedline.runtime.stand_ins import StandIn, finished
 from feedline.sources.reader import ListedSource
 from feedline_wire import FeedlineError
@@ -84,7 +84,7 @@ class _Remote(StandIn):
         return result
 
     def apply_here(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
-        block = finished(partial(self.before.finish, ctx), block)
+        block = finished(self.before.finisher(ctx), block)
         return self.original.apply(ctx, block, positions) if block.rows else block
 
 
@@ -137,10 +137,15 @@ class Offloading:
         began = time.perf_counter()
         outcome: Block | Exception
         try:
-            outcome = step.apply_here(ctx, task.block, task.positions)
+            outcome = self.scope.running.call(step.apply_here, ctx, task.block, task.positions)
         except (FeedlineError, BlockTooLarge) as error:
             outcome = error
         return self._packed((outcome, time.perf_counter() - began))
+
+    @property
+    def labels(self) -> list[str]:
+        """Of the steps that workers do."""
+        return labels_of(step for each in self._steps for step in (*each.before.steps, each))
 
     @cached_property
     def _steps(self) -> list[_Remote]:

@@ -3,11 +3,13 @@
 The sketch is cheap to run in full, and any of its elements can be finished alone, or elsewhere.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from typing import TypeAlias
 
+from feedline.elements.block import Block
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import leaves, map_tree, rebuild
 from feedline.expr.typing import fixed_bytes
@@ -77,6 +79,10 @@ class Postponed:
     hides_shift: bool = False
     """Whether a failure in them would have moved later elements to other slots."""
 
+    def finisher(self, ctx: Context) -> Callable[[Block], Block]:
+        """`finish`, confined as a step's own work is."""
+        return partial(ctx.scope.running.call, self.finish, ctx)
+
     @property
     def can_fail(self) -> bool:
         return any(step.can_fail for step in self.steps)
@@ -97,6 +103,10 @@ class Postponed:
         given = (getattr(part, key, "auto") for part in parts for key in _WORKER_ARGUMENTS)
         counts = [count for count in given if isinstance(count, int)]
         return min(counts) if counts else "auto"
+
+
+def labels_of(steps: Iterable[Node]) -> list[str]:
+    return list(dict.fromkeys(part.label for step in steps for part in step.parts))
 
 
 @dataclass(frozen=True)

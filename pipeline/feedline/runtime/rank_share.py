@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -18,11 +17,12 @@ from feedline.expr.typing import fixed_bytes
 from feedline.graph.context import Context
 from feedline.graph.node import Node
 from feedline.graph.options import Options
+from feedline.operators.cost import bytes_computed_on
 from feedline.operators.feed import Feed
 from feedline.runtime.batches import rank_slices
 from feedline.runtime.evening import Rounds, evened
 from feedline.runtime.place import Place, Reader
-from feedline.runtime.postponing import Failures, Indexed, Postponed, Postponer
+from feedline.runtime.postponing import Failures, Indexed, Postponed, Postponer, labels_of
 from feedline.runtime.stand_ins import Stacking, finished
 from feedline.sources.reader import ListedSource
 
@@ -51,8 +51,8 @@ def shared_out(root: Node, global_batch: bool, indexed: Indexed) -> Postponed | 
 
 
 def _is_bulky(step: Node) -> bool:
-    rows = step.parts[0].spec
-    return isinstance(step, ListedSource) or sum(map(fixed_bytes, leaves(rows))) >= _LARGE_ROW
+    row_bytes = max(sum(map(fixed_bytes, leaves(step.parts[0].spec))), bytes_computed_on(step))
+    return isinstance(step, ListedSource) or row_bytes >= _LARGE_ROW
 
 
 def steps_shared_out(root: Node, options: Options, global_batch: bool) -> tuple[Node, ...]:
@@ -68,8 +68,8 @@ def about_ranks(written: Node, shared: Sequence[Node]) -> list[str]:
     """What `explain` says of the work that ranks do once, and of what they repeat."""
     lines = []
     if shared:
-        labels = dict.fromkeys(part.label for step in shared for part in step.parts)
-        lines.append(f"{RULE}: a run does {', '.join(labels)} only for the ranks that it serves")
+        labels = ", ".join(labels_of(shared))
+        lines.append(f"{RULE}: a run does {labels} only for the ranks that it serves")
     if counting := [node for node in written.walk() if node.op in _COUNTED_BY_RUNNING]:
         lines += [
             f"only running {counting[-1].label} tells which rank an element goes to, so ranks that "
@@ -154,7 +154,7 @@ def for_ranks(
     ctx: Context, work: Postponed, place: Place, team: Reader, served: Served
 ) -> Iterator[Block]:
     """The stream from the place's cursor on, finished for those who are served at the time."""
-    finishing = _Finishing(partial(work.finish, ctx), team, place.position)
+    finishing = _Finishing(work.finisher(ctx), team, place.position)
     pace = ctx.new_pace()
     least = min(work.main_step.least_read, pace.limit)
 
