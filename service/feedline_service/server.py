@@ -1,5 +1,6 @@
 """A listening server, from its settings to its shutdown."""
 
+import asyncio
 import importlib.util
 import ipaddress
 import os
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from types import FrameType
 
+import anyio.to_thread
 import uvicorn
 
 from feedline.runtime.budget import BUDGET, machine_memory
@@ -29,6 +31,7 @@ from feedline_service.warming import warming
 from feedline_wire import RunError, SpecError
 
 _BACKLOG = 2048
+_TICKS_A_SECOND = 10
 _LOOPBACK_BUFFER = 1 << 19
 
 
@@ -46,6 +49,9 @@ class _Uvicorn(uvicorn.Server):
             super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
+        if not counter % _TICKS_A_SECOND:
+            # anyio ends its idle threads only when it is given work.
+            self._pruning = asyncio.create_task(anyio.to_thread.run_sync(bool))
         return await super().on_tick(counter) or self._drain.is_over
 
 
