@@ -18,6 +18,7 @@ from feedline.expr.blockwise import BlockProgram
 from feedline.expr.expression import KEY, Call, Expr, Region
 from feedline.expr.kernel import repeated
 from feedline.expr.outcome import Outcome
+from feedline.expr.paths import Path, by_path
 from feedline.expr.primitive import Primitive
 from feedline.expr.printer import Printer
 from feedline.expr.rowwise import RowProgram
@@ -70,6 +71,13 @@ class Function:
     def element(self) -> Tree:
         """The parameters of a function of one element, in the structure of that element."""
         return _element_of(self.parameters)
+
+    @cached_property
+    def passed_on(self) -> dict[Path, Path]:
+        """For each leaf of its result that is a leaf of its element, where it lies there."""
+        places = {id(leaf): at for at, leaf in by_path(self.element).items()}
+        outputs = by_path(self.region.outputs).items()
+        return {at: places[id(leaf)] for at, leaf in outputs if id(leaf) in places}
 
     @property
     def closure(self) -> dict[Expr, Any]:
@@ -177,7 +185,8 @@ class Enclosed(Function):
     def __init__(self, inner: Function, values: tuple[Any, ...]) -> None:
         """`inner` takes the values as its last argument."""
         vars(self).update(vars(inner))
-        vars(self).pop("call", None)
+        for key in ("call", "passed_on"):
+            vars(self).pop(key, None)
         self._inner, self._values = inner, values
         self._widest = max(inner._widest, sum(map(size_of, values)))
 

@@ -198,7 +198,8 @@ class Printer:
             return name
         if dtype.kind in "mM":
             return f"{self._array(array.astype(np.int64))}.astype({dtype.name!r})"
-        items = self._text(array.tolist())
+        is_plain = dtype.kind in "biu" or (dtype.kind == "f" and np.isfinite(array).all())
+        items = repr(array.tolist()) if is_plain else self._text(array.tolist())
         if not array.ndim:
             named = not is_bfloat16(dtype)
             return f"np.{dtype.name}({items})" if named else f"np.array({items}, 'bfloat16')"

@@ -1,6 +1,7 @@
 """How operators bind their functions and call them on blocks, whether traced or opaque."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree, as_arguments
-from feedline.expr.function import Function
 from feedline.expr.outcome import Outcome
 from feedline.graph.context import Context
 from feedline.graph.costly import RECALL
@@ -29,8 +29,13 @@ class Calls(Node):
 
     @property
     def functions(self) -> list[Bound]:
-        given = (getattr(self, key) for key in self.declared())
-        return [value for value in given if isinstance(value, Function | Opaque)]
+        return [fn for key in self._function_fields() if (fn := getattr(self, key)) is not None]
+
+    @classmethod
+    @cache
+    def _function_fields(cls) -> list[str]:
+        fields = cls.declared().items()
+        return [key for key, field in fields if "$defs/function" in str(field.metadata["schema"])]
 
     @property
     def is_random(self) -> bool:

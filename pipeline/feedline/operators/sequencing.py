@@ -15,6 +15,7 @@ from feedline.elements.tree import Tree, map_tree, rebuild
 from feedline.graph.arguments import INT64_MAX, integer
 from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform, datasets, one_dataset
+from feedline.graph.tasks import TaskSource
 from feedline.operators.feed import Feed
 from feedline.operators.origin import by_position
 from feedline_wire import SpecError
@@ -114,6 +115,10 @@ class Repeat(Arranging, Transform, op="repeat"):
                 return
             ctx.check_cancelled()
             done, cursor = done + 1, None
+            if not empty and isinstance(self.input, TaskSource):  # its workers need not pause
+                passes = range(done, INT64_MAX if self._endless else self.count or 0)
+                yield from ctx.open(self.input.copy(passes=passes))
+                return
 
 
 class Concatenate(Arranging, Transform, op="concatenate"):

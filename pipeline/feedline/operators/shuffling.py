@@ -14,6 +14,7 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, derived, flag, integer
 from feedline.graph.context import Context, Holding, cursor_of
 from feedline.graph.node import INFINITE, Node, SlotForSlot
+from feedline.graph.tasks import done, spans
 from feedline.operators.shelf import Shelf
 from feedline.operators.stores import Places
 from feedline_wire import SpecError
@@ -123,20 +124,7 @@ def in_spans(
     workers: Workers,
 ) -> Iterator[Block]:
     """The output of a node that can read the slots at any positions, on several workers."""
-    pace = ctx.pace(node)
-    least = min(node.least_read, pace.limit)
-
-    def spans() -> Iterator[range]:
-        position = state or 0
-        while position < size:
-            yield (span := range(position, min(position + max(pace.rows, least), size)))
-            position = span.stop
-
-    def work(span: range) -> Block:
-        positions = np.arange(span.start, span.stop)
-        return pace.measure(len(span), lambda: read(positions)).at(span.start)
-
-    return ctx.parallel(node, work, spans(), workers)
+    return done(ctx, node, spans(node, ctx, state, size, read), workers)
 
 
 def gather(blocks: Iterator[Block], holding: Holding) -> Block:

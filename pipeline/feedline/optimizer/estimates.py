@@ -5,7 +5,7 @@ from math import prod
 from weakref import WeakKeyDictionary
 
 from feedline.elements.spec import BYTES, Typed
-from feedline.expr.expression import Call, Choice, Expr
+from feedline.expr.expression import Call, Choice, Expr, Region
 from feedline.expr.function import Function
 from feedline.expr.paths import Path, by_path
 from feedline.graph.node import Node, Transform
@@ -15,6 +15,7 @@ from feedline.operators.mapping import Map
 from feedline.operators.origin import InMemory
 from feedline.operators.restructuring import Restructure
 from feedline.operators.rowwise import RowWise
+from feedline.python.binding import Bound
 from feedline.sources.reader import ListedSource
 
 # Costs are about nanoseconds, and sizes bytes.
@@ -33,6 +34,7 @@ _UNKNOWN_LENGTH, _UNKNOWN_STRING, _UNKNOWN_RECORD = 64, 256, 1 << 15
 
 Sizes = Mapping[Path, float]
 _sizes: WeakKeyDictionary[Node, Sizes] = WeakKeyDictionary()
+_costs: WeakKeyDictionary[Region, float] = WeakKeyDictionary()
 
 
 def typical_bytes(spec: object) -> float:
@@ -62,12 +64,17 @@ def _cost_of_statement(expr: Expr) -> float:
 def cost_of(step: Node) -> float:
     """Of a map, parse or filter. Python code and parsers count as heavy."""
     if isinstance(step, Calls):
-        return sum(
-            cost_of_work(fn.region.statements) if isinstance(fn, Function) else HEAVY
-            for fn in step.functions
-        )
+        return sum(map(_cost_of_function, step.functions))
     is_parser = isinstance(step, RowWise) and not isinstance(step, Numbered | Select | Restructure)
     return HEAVY if is_parser else 0
+
+
+def _cost_of_function(fn: Bound) -> float:
+    if not isinstance(fn, Function):
+        return HEAVY
+    if (cost := _costs.get(fn.region)) is None:
+        cost = _costs[fn.region] = cost_of_work(fn.region.statements)
+    return cost
 
 
 def element_bytes(node: Node) -> float:

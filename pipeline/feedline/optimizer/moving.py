@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from feedline.graph.node import Node, Transform
-from feedline.operators.calling import Calls
 from feedline.operators.inserted import Numbered
 from feedline.operators.mapping import Filter, Fused, Map
 from feedline.operators.measuring import WithStatsAggregator
@@ -18,14 +17,11 @@ TRANSPARENT = Prefetch | WithThreadPool | WithStatsAggregator
 
 def is_passable(step: Node) -> bool:
     """Whether it gives the same for a row, whichever rows it has seen before."""
-    if isinstance(step, Fused | Numbered) or step.is_stateful:
+    if not isinstance(step, Map | Filter):
+        return isinstance(step, RowWise | TRANSPARENT) and not isinstance(step, Fused | Numbered)
+    if isinstance(fn := step.fn, Opaque) and (fn.is_stateful or not fn.declaration.pure):
         return False
-    functions = step.functions if isinstance(step, Calls) else ()
-    if any(isinstance(fn, Opaque) and not fn.declaration.pure for fn in functions):
-        return False
-    if isinstance(step, Filter):
-        return not step.is_random
-    return isinstance(step, RowWise | TRANSPARENT)
+    return isinstance(step, Map) or not fn.is_random
 
 
 def passable_before(mover: Transform, *, filters: bool = False) -> Iterator[Transform]:
@@ -58,4 +54,4 @@ def ahead_of(passed: Sequence[Transform], mover: Transform) -> Node:
 
 
 def _counts_positions(step: Node) -> bool:
-    return isinstance(step, Map) and step.is_random and not step.keeps_positions
+    return isinstance(step, Map) and step.fn.is_random and not step.keeps_positions

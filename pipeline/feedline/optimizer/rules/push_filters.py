@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from feedline.expr.expression import KEY, Expr
+from feedline.expr.expression import KEY, holes
 from feedline.expr.function import Function
 from feedline.expr.paths import Path, by_path
 from feedline.expr.rewriting import Draft, checks_of, is_rewritable, needed_for, paths_among
@@ -13,12 +13,13 @@ from feedline.optimizer.moving import ahead_of, passable_before
 from feedline.optimizer.setting import Setting
 
 _MOST_REPEATED = 0.25  # of the work that the filter may save
+_MOST_FILTERS_PASSED = 4  # or a long run of filters would take quadratic time
 
 
 class _Passed(NamedTuple):
     step: Transform
-    read: dict[Path, Any]
-    """The results of a map that the filter depends on."""
+    read: set[Path]
+    """The leaves of its elements that the filter depends on."""
 
 
 def push_filters(node: Node, setting: Setting) -> Node | None:
@@ -71,34 +72,41 @@ def _worth_passing(node: Filter, fn: Function, setting: Setting) -> list[_Passed
 
 def _traced_back(node: Filter, fn: Function) -> Iterator[tuple[_Passed, float]]:
     """Each step that the filter can pass, with the cost of what it must copy from it."""
-    wanted = paths_among(fn, fn.region.captured)
+    wanted, filters = paths_among(fn, fn.region.captured), 0
     for step in passable_before(node, filters=True):
-        if isinstance(step, Map):
-            if not isinstance(mapper := step.fn, Function):
+        read, cost = wanted, 0.0
+        if isinstance(step, Filter):
+            if fn.is_random or (filters := filters + 1) > _MOST_FILTERS_PASSED:
                 return
-            read = {at: out for at, out in by_path(mapper.region.outputs).items() if at in wanted}
-            needed = needed_for(read)
-            if KEY in needed or not all(isinstance(out, Expr) for out in read.values()):
+        elif not isinstance(step, Map):
+            if not (step.only_tunes or isinstance(step, Select)):
                 return
-            if not needed.isdisjoint(mapper.region.statements) and not is_rewritable(mapper):
-                return
-            wanted = paths_among(mapper, needed)
-            yield _Passed(step, read), cost_of_work(needed)
-        elif (
-            step.only_tunes
-            or isinstance(step, Select)
-            or (isinstance(step, Filter) and not fn.is_random)
-        ):
-            yield _Passed(step, {}), 0
-        else:
+        elif not isinstance(mapper := step.fn, Function):
             return
+        elif wanted <= mapper.passed_on.keys():
+            wanted = {mapper.passed_on[at] for at in wanted}
+        else:
+            results = _results(mapper, wanted)
+            needed, are_constant = needed_for(results), len(holes(results)) < len(results)
+            if KEY in needed or are_constant or not is_rewritable(mapper):
+                return
+            wanted, cost = paths_among(mapper, needed), cost_of_work(needed)
+        yield _Passed(step, read), cost
+
+
+def _results(mapper: Function, paths: set[Path]) -> dict[Path, Any]:
+    return {at: leaf for at, leaf in by_path(mapper.region.outputs).items() if at in paths}
 
 
 def _composed(fn: Function, passed: list[_Passed]) -> Function:
     draft = Draft(passed[-1].step.input.spec)
     element = by_path(draft.element)
     for step, read in reversed(passed):
-        if isinstance(step, Map):
-            element = draft.copied(step.fn, element, read)
+        if not isinstance(step, Map) or not isinstance(mapper := step.fn, Function):
+            continue
+        if read <= mapper.passed_on.keys():
+            element = {at: element[mapper.passed_on[at]] for at in read}
+        else:
+            element = draft.copied(mapper, element, _results(mapper, read))
     verdict, _ = draft.copied(fn, element, (fn.region.outputs, checks_of(fn)))
     return draft.function(verdict)
