@@ -1,5 +1,6 @@
 """The numeric dtypes: NumPy's own, and bfloat16 from ml_dtypes, which is imported on first use."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,3 +27,11 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 def kind_of(dtype: np.dtype[Any]) -> str:
     """`dtype.kind`, except that bfloat16 is a float. To NumPy it is raw bytes."""
     return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+@cache
+def wire_dtype(dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any]]:
+    """Its name in a message, and its little-endian form."""
+    if not is_numeric(dtype):
+        raise ValueError(f"the wire has no form for the dtype {dtype}")
+    return dtype.name, dtype.newbyteorder("<")

@@ -1,7 +1,7 @@
 """From elements to the bytes of their messages."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
+from itertools import islice
 from typing import Any, TypeAlias
 
 import msgpack
@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline_wire import framing
-from feedline_wire.dtypes import is_numeric
+from feedline_wire.columnwise import encode_alike
+from feedline_wire.dtypes import wire_dtype
 from feedline_wire.errors import DataError, FeedlineError, error_name
+from feedline_wire.framing import COPIED_BELOW
 from feedline_wire.leaves import Ragged, Sparse
 from feedline_wire.memory import BufferPool
 
 Piece: TypeAlias = bytes | memoryview
 
-_COPIED_BELOW = 1 << 15  # a smaller array costs less to copy than to send as its own piece
+_SHORTEST_RUN, _LONGEST_RUN = 24, 1024
 
 
 def encode_message(kind: str, **fields: Any) -> bytes:
@@ -40,16 +42,17 @@ class Encoder:
 
         Raises `DataError` at an element that the wire cannot carry, after those before it.
         """
+        rest = iter(elements)
+        while run := list(islice(rest, _LONGEST_RUN)):
+            if len(run) >= _SHORTEST_RUN and (messages := encode_alike(index, run)):
+                yield messages
+            else:
+                yield from self._one_by_one(index, run)
+            index += len(run)
+
+    def _one_by_one(self, index: int, elements: list[Any]) -> Iterator[Piece]:
         small: list[Piece] = []
-        pack = msgpack.Packer().pack
         for number, element in enumerate(elements, index):
-            kind = type(element)
-            if kind in framing.BEFORE_STRING and len(element) < _COPIED_BELOW:
-                try:
-                    small.append(_string_message(number, kind, pack(element)))
-                    continue
-                except ValueError:  # the general way below words the error
-                    pass
             try:
                 layout = _Layout(number, element)
             except DataError:
@@ -61,7 +64,7 @@ class Encoder:
                 if offset > end:
                     small.append(bytes(offset - end))
                 end = offset + array.nbytes
-                if array.nbytes < _COPIED_BELOW:
+                if array.nbytes < COPIED_BELOW:
                     small.append(array.tobytes())
                 else:
                     yield b"".join(small)
@@ -76,29 +79,27 @@ class Encoder:
         """
         arrays: list[NDArray[Any]] = []
         layout = _Layout(index, _row(columns, 0, arrays))
-        if any(array.nbytes >= _COPIED_BELOW for _, array in layout.arrays):
+        if any(array.nbytes >= COPIED_BELOW for _, array in layout.arrays):
             return self.elements(index, (_row(columns, row, []) for row in range(count)))
         body_start = len(layout.head)
         size = body_start + layout.size
         buffer = self._pool.lend(count * size)
         messages = buffer.reshape(count, size)
+        # Padding is cleared in one go, unless it is a small part of large bodies.
+        if cleared := layout.size < 2 * framing.ALIGNMENT * len(arrays):
+            messages[:, body_start:] = 0
         messages[:, :body_start] = np.frombuffer(layout.head, np.uint8)
         numbers = messages[:, framing.INDEX_START : framing.INDEX_STOP].view(">u8")
         numbers[:, 0] = np.arange(count, dtype=np.uint64) + np.uint64(index)
         end = body_start
         for (offset, first), column in zip(layout.arrays, arrays, strict=True):
             start = body_start + offset
-            messages[:, end:start] = 0
+            if start > end and not cleared:
+                messages[:, end:start] = 0
             end = start + first.nbytes
             if first.size:
                 messages[:, start:end].view(first.dtype).reshape(column.shape)[...] = column
         return iter([buffer.data])
-
-
-def _string_message(index: int, kind: type, packed: bytes) -> bytes:
-    """What `_Layout` gives for one string, at a fraction of its cost."""
-    header = framing.BEFORE_INDEX + index.to_bytes(8) + framing.BEFORE_STRING[kind] + packed
-    return framing.HEADER_LEAD.pack(framing.HEADER_TAG, len(header)) + header + framing.NO_BODY
 
 
 def _row(columns: Any, row: int, found: list[NDArray[Any]]) -> Any:
@@ -147,19 +148,12 @@ class _Layout:
     def _array(self, array: NDArray[Any]) -> tuple[Any, ...]:
         if array.dtype.kind in "OUST":
             items = array.ravel().tolist()
-            return "bytes" if items and isinstance(items[0], bytes) else "text", array.shape, items
-        name, little_endian = _wire_dtype(array.dtype)
+            return framing.kind_of_strings(items), array.shape, items
+        name, little_endian = wire_dtype(array.dtype)
         offset = self.size + -self.size % framing.ALIGNMENT
         self.arrays.append((offset, array.astype(little_endian, copy=False)))
         self.size = offset + array.nbytes
         return "array", name, array.shape, offset
-
-
-@cache
-def _wire_dtype(dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any]]:
-    if not is_numeric(dtype):
-        raise ValueError(f"the wire has no form for the dtype {dtype}")
-    return dtype.name, dtype.newbyteorder("<")
 
 
 def _head(header: bytes, body_size: int) -> bytes:

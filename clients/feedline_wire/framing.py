@@ -1,6 +1,7 @@
 """The fixed bytes of a message: `[header, body]` as a msgpack array of two `bin 32` values."""
 
 import struct
+from typing import Any
 
 MEDIA_TYPE = "application/vnd.msgpack"
 ALIGNMENT = 64
@@ -22,3 +23,10 @@ BEFORE_STRING: dict[type, bytes] = {
     bytes: AFTER_INDEX + b"\x93\xa5bytes\x90\x91",
 }
 NO_BODY = BODY_LEAD.pack(BODY_TAG, 0)
+
+COPIED_BELOW = 1 << 15
+"""A smaller array costs less to copy than to send from, or keep in, the memory where it lies."""
+
+
+def kind_of_strings(items: list[Any]) -> str:
+    return "bytes" if items and isinstance(items[0], bytes) else "text"

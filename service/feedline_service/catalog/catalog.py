@@ -15,7 +15,7 @@ from feedline_wire import FeedlineError, NotFoundError
 
 _LARGEST_INLINE = 1 << 20
 
-_KEY, _EARLIER = sa.bindparam("key"), sa.bindparam("earlier")
+_KEY, _EARLIER = sa.bindparam("key", type_=sa.String), sa.bindparam("earlier", type_=sa.String)
 _BY_NAME = (
     sa.select(names.c.id)
     .where(names.c.name == _KEY, names.c.current | (names.c.id == _EARLIER))
