@@ -125,7 +125,8 @@ def server(data: str, token: str, *flags: str) -> Iterator[str]:
         host, port = probe.getsockname()
     with tempfile.TemporaryDirectory() as state:
         command = [sys.executable, "-m", "feedline_service", "serve"]
-        command += ["--host", host, "--port", str(port), "--data", data, "--state", state, *flags]
+        command += ["--host", host, "--port", str(port), "--data", data, "--state", state]
+        command += ["--log-level", "warning", *flags]
         with subprocess.Popen(command, env=os.environ | {"FEEDLINE_TOKEN": token}) as process:
             try:
                 while not listens(host, port):

@@ -6,6 +6,7 @@
             and a filter
   sharing   the server's CPU time, with its workers', for one reader, four ranks and four jobs,
             on a 1 ms Python function followed by ignore_errors
+  replicas  the CPU time of two servers that each serve half the ranks of `images`, and of one
 
 The large files repeat the rows of the `csv` and `examples` workloads, and are deleted afterwards.
 """
@@ -27,7 +28,7 @@ import psutil
 import feedline as fl
 from benchmarks.definitions.burn import loops_per_millisecond
 from benchmarks.definitions.workloads import CLICK_DTYPES, shards
-from benchmarks.feedline_programs import click_features, server
+from benchmarks.feedline_programs import click_features, dataset, server
 from benchmarks.harness.contest import one_of
 from benchmarks.harness.launch import WORK, Launcher
 from benchmarks.harness.results import markdown_table
@@ -43,8 +44,8 @@ class Bench(NamedTuple):
     scratch: Path
 
     @contextmanager
-    def served(self) -> Iterator[tuple[Client, psutil.Process]]:
-        token, others = secrets.token_hex(), psutil.Process().children()
+    def served(self, token: str | None = None) -> Iterator[tuple[Client, psutil.Process]]:
+        token, others = token or secrets.token_hex(), psutil.Process().children()
         flags = ["--data", self.workloads, "--functions", FUNCTIONS]
         with server(str(self.scratch), token, *flags) as url, Client(url, token) as client:
             (process,) = set(psutil.Process().children()) - set(others)
@@ -67,6 +68,20 @@ def milliseconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return 1000 * (time.perf_counter() - began)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children(recursive=True)])
+
+
+def epoch_cost(
+    client: Client, name: str, places: list[tuple[int, int]], servers: list[psutil.Process]
+) -> float:
+    """The servers' CPU time while readers, each a rank and a world size, take an epoch in step."""
+    before = sum(map(cpu_seconds, servers))
+    for _ in zip(*(client.stream(name, *place) for place in places), strict=True):
+        pass
+    return sum(map(cpu_seconds, servers)) - before
 
 
 def latency(bench: Bench) -> Figures:
@@ -133,16 +148,8 @@ def sharing(bench: Bench) -> Figures:
     with bench.served() as (client, process):
         client.register(ds, name="costly")
 
-        def used() -> float:
-            return sum(
-                sum(each.cpu_times()[:2]) for each in [process, *process.children(recursive=True)]
-            )
-
         def cost(places: list[tuple[int, int]]) -> float:
-            before = used()
-            for _ in zip(*(client.stream("costly", *place) for place in places), strict=True):
-                pass
-            return used() - before
+            return epoch_cost(client, "costly", places, [process])
 
         cost([(0, 1)])  # starts the workers
         alone = cost([(0, 1)])
@@ -152,7 +159,23 @@ def sharing(bench: Bench) -> Figures:
         }
 
 
-MEASURES = {measure.__name__: measure for measure in (latency, memory, resume, sharing)}
+def replicas(bench: Bench) -> Figures:
+    ds, token = dataset("images", bench.workloads).take(48), secrets.token_hex()
+    with bench.served(token) as (one, first), bench.served(token) as (other, second):
+        for client in (one, other):  # they get one id, so they need no shared catalog here
+            client.register(ds, name="images")
+            next(client.stream("images"))
+        both, figures = Client([one.url, other.url], token), {}
+        for ranks in (2, 8):
+            places = [(rank, ranks) for rank in range(ranks)]
+            alone, together = (
+                epoch_cost(client, "images", places, [first, second]) for client in (one, both)
+            )
+            figures[f"CPU of 2 replicas for {ranks} ranks, x one server"] = together / alone
+        return figures
+
+
+MEASURES = {measure.__name__: measure for measure in (latency, memory, resume, sharing, replicas)}
 
 
 def main() -> None:
