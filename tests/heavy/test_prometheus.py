@@ -92,10 +92,12 @@ def prometheus(folder, replicas):
 
 
 def register_load(client):
-    cached = {"steps": [numbers(10), {"op": "cache"}, {"op": "repeat"}]}
+    wide = {"op": "map", "fn": "lambda x: np.full(20_000, x)"}  # so that blocks are short
+    cached = {"steps": [numbers(10), wide, {"op": "cache"}, {"op": "repeat"}]}
     steps = [
-        {"op": "sample_from_datasets", "datasets": [cached, {"steps": [numbers()]}]}
+        {"op": "sample_from_datasets", "datasets": [cached, {"steps": [numbers(), wide]}]}
         | {"weights": [0.75, 0.25]},
+        {"op": "map", "fn": "lambda row: row[0]"},
         {"op": "map", "fn": calling(refuse_tenths, message=MARKUP)},
         {"op": "ignore_errors"},
         {"op": "map", "fn": calling(dawdle, seconds=0.005), "num_parallel_calls": 1},
@@ -190,7 +192,7 @@ def expectations(fleet):
 
     stages = outer[-1][0]["stages"]
     step = {stage["op"]: legend(stage) for stage in stages}
-    (slow,) = [stage for stage in stages if "step 4 (map)" in stage["step"]]
+    (slow,) = [stage for stage in stages if "step 5 (map)" in stage["step"]]
     elements, size = rate(itemgetter("elements")), rate(itemgetter("bytes"))
     drops, hungry = by_stage("dropped")[step["ignore_errors"]], Between(0.5, 1.01)
     return {
@@ -253,7 +255,7 @@ def test_promtool_passes_the_metrics_and_markup_stays_text(fleet):
 
 def test_dropped_errors_raise_their_alert(fleet):
     ((labels, _),) = fleet.query('ALERTS{alertname="FeedlineErrorsDropped", alertstate="firing"}')
-    assert (labels["pipeline"], labels["step"]) == (MARKUP, "step 3 (ignore_errors)")
+    assert (labels["pipeline"], labels["step"]) == (MARKUP, "step 4 (ignore_errors)")
     assert fleet.query('ALERTS{alertname="FeedlineTrainerStarved", alertstate="pending"}')
 
 

@@ -78,7 +78,9 @@ def test_the_link_opens_the_page_once(page, server):
     page.goto(server.link)
     expect(page.get_by_text("No pipelines yet")).to_be_visible()
     assert (page.url, page.evaluate("document.cookie")) == (f"{server.url}/", "")
-    page.context.clear_cookies()
+    assert page.reload().status == 200
+    expect(page.get_by_text("No pipelines yet")).to_be_visible()
+    page.evaluate("localStorage.clear()")
     expect(page.get_by_label("Token")).to_be_visible()
     page.goto(server.link)
     expect(page.get_by_role("alert")).to_contain_text("has been used")
@@ -137,6 +139,8 @@ def test_images_are_pictures_and_a_failure_is_shown(page, server, client):
     page.get_by_role("link", name=broken).click()
     expect(page.locator("#errors")).to_contain_text("The stream of rank 0 failed")
     expect(page.locator("#sample")).to_contain_text("ValueError: no")
+    page.reload()  # must not send the form again
+    expect(page.locator("#title")).to_contain_text(broken)
     client.delete(broken)
     expect(page.locator("#title h2")).to_have_text("pictures")
 

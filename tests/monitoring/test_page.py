@@ -1,6 +1,7 @@
 """Signing in, and the sample of a batch. The page itself is tested in a browser, in tier two."""
 
 import base64
+import re
 import time
 
 import httpx
@@ -9,51 +10,55 @@ import pytest
 
 import feedline as fl
 from feedline_service.monitoring.samples import as_sample
-from feedline_service.monitoring.signin import LINK_SECONDS, Sessions
+from feedline_service.monitoring.signin import KEY_HEADER, LINK_SECONDS, Sessions
 from tests.support.bottlenecks import numbers, register
 from tests.support.pictures import encoded, opened, picture
 
 
 @pytest.fixture
 def browser(server):
-    with httpx.Client(base_url=server.url, trust_env=False, follow_redirects=True) as browser:
+    with httpx.Client(base_url=server.url, trust_env=False) as browser:
         yield browser
+
+
+def key_in(page):
+    return re.search('name="key" content="(.*)"', page.text)[1]
 
 
 def test_the_link_signs_in_once_and_only_to_look(server, client, browser):
     id = register(client, numbers(3))
     assert [browser.get(path).status_code for path in ("/", "/stats", "/metrics")] == [401] * 3
     page = browser.get(server.link)
-    assert (page.status_code, page.url.path, page.url.query) == (200, "/", b"")
     assert page.headers["content-security-policy"].startswith("default-src 'none'; script-src 'sha")
-    assert "httponly" in page.history[0].headers["set-cookie"].lower()
-    assert server.token not in f"{server.link} {page.text} {page.history[0].headers}"
+    assert server.token not in f"{server.link} {page.text} {page.headers}"
+    browser.headers[KEY_HEADER] = key_in(page)
     assert browser.get(f"/pipelines/{id}/sample").json()[0]["leaves"][0]["values"] == ["0"]
     assert browser.get(f"/pipelines/{id}/stats").json()["id"] == id
     assert browser.get(f"/pipelines/{id}/stream").status_code == 401
     assert browser.delete(f"/pipelines/{id}").status_code == 401
     assert browser.post("/pipelines", json={"steps": [numbers(1)]}).status_code == 401
-    browser.cookies.clear()
-    assert browser.get(server.link).status_code == browser.get("/stats").status_code == 401
+    assert browser.get(server.link).status_code == 401
 
 
-def test_the_form_takes_the_token_and_nothing_else(server, browser):
+def test_the_form_takes_the_token_and_its_cookie_opens_no_data(server, browser):
     for wrong in ("", "é", server.token[:-1], "x" * 10_000):
         assert browser.post("/sign-in", data={"token": wrong}).status_code == 401
     assert not browser.cookies
-    assert browser.post("/sign-in", data={"token": server.token}).status_code == 200
-    assert browser.get("/metrics").status_code == 200
+    assert key_in(browser.post("/sign-in", data={"token": server.token}))
+    (cookie,), page = browser.cookies.values(), browser.get("/")
+    assert (page.status_code, key_in(page)) == (200, "")
+    assert browser.get("/stats", headers={KEY_HEADER: cookie}).status_code == 401
 
 
-def test_links_and_sessions_expire_and_replicas_share_sessions(monkeypatch):
+def test_links_and_keys_expire_and_replicas_share_keys(monkeypatch):
     sessions, now = Sessions(["token"]), time.time()
-    code, session = sessions.link("").partition("=")[2], sessions.begin()
-    assert Sessions(["token"]).admits(session) and not Sessions(["another"]).admits(session)
-    assert not any(map(sessions.admits, ["", ".", f"9{session}", "é.é"]))
+    code, key = sessions.link("").partition("=")[2], sessions.grant("key")
+    assert Sessions(["token"]).admits("key", key) and not Sessions(["other"]).admits("key", key)
+    assert not any(sessions.admits("key", wrong) for wrong in [None, ".", f"9{key}", "é.é"])
     monkeypatch.setattr(time, "time", lambda: now + LINK_SECONDS + 5)
-    assert not sessions.redeem(code) and sessions.admits(session)
+    assert not sessions.redeem(code) and sessions.admits("key", key)
     monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
-    assert not sessions.admits(session)
+    assert not sessions.admits("key", key)
 
 
 def pictures_of(leaf):

@@ -12,8 +12,9 @@ from starlette.responses import HTMLResponse
 _SCRIPTS = ("elements.js", "graph.js", "sample.js", "status.js")
 
 
-def status_page() -> HTMLResponse:
-    return _response("status.html", 200, script=_script())
+def status_page(key: str = "") -> HTMLResponse:
+    """`key` is for a browser that has just signed in."""
+    return _response("status.html", 200, script=_script(), key=key)
 
 
 def sign_in_form(refusal: str = "") -> HTMLResponse:

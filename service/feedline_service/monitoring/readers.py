@@ -22,11 +22,11 @@ class Report(BaseModel):
 
     seconds: _Seconds
     waiting_seconds: _Seconds = Field(description="The trainer waited for an element.")
-    first_wait_seconds: _Seconds = Field(0, description="Of that, for the first one.")
-    fetching_seconds: _Seconds = Field(0, description="The client read from the server.")
-    silent_seconds: _Seconds = Field(0, description="Of that, there were no bytes to read.")
+    first_wait_seconds: _Seconds = Field(default=0, description="Of that, for the first one.")
+    fetching_seconds: _Seconds = Field(default=0, description="The client read from the server.")
+    silent_seconds: _Seconds = Field(default=0, description="Of that, there were no bytes to read.")
     position: _Count = Field(description="As in a checkpoint after the elements taken.")
-    interval: float = Field(1, gt=0, le=3600, description="Seconds until the next report.")
+    interval: float = Field(default=1, gt=0, le=3600, description="Seconds until the next report.")
     ended: bool = False
 
     def follows(self, last: Self) -> bool:
@@ -54,7 +54,7 @@ class Totals(NamedTuple):
         return cls(*map(sum, zip(*parts, strict=True)))
 
     def since(self, earlier: Self) -> Self:
-        return self._make(max(now - then, 0) for now, then in zip(self, earlier, strict=True))
+        return type(self)._make(max(now - then, 0) for now, then in zip(self, earlier, strict=True))
 
     @property
     def rate(self) -> float:

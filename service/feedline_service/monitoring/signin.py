@@ -1,7 +1,8 @@
 """Signing a browser in, by a link that works once or by a token typed into a form.
 
-The cookie is signed with the server's token and stored nowhere, so all replicas accept it, and a
-new token ends every sign-in. It opens the status page and what that shows, and nothing else.
+Browsers send a cookie to every port of a host, so ours opens only the empty page. What the page
+shows takes a key, which it keeps in its origin's storage and sends as a header. Both are signed
+with the server's token and stored nowhere, so all replicas accept them, and a new token ends them.
 """
 
 import hmac
@@ -9,20 +10,25 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 from urllib.parse import parse_qs
 
+from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from feedline_service import bodies
 from feedline_service.monitoring import page
 from feedline_wire import FeedlineError
 
+Purpose: TypeAlias = Literal["cookie", "key"]
+
+KEY_HEADER = "X-Feedline-Key"
 LINK_SECONDS = 600
 _SESSION_SECONDS = 12 * 3600
 _MOST_FORM_BYTES = 1 << 12
-_SHOWN = re.compile(r"/|/stats|/metrics|/pipelines(/[^/]+(/stats|/preview|/sample)?)?")
+_SHOWN = re.compile(r"/stats|/pipelines/[^/]+/(stats|sample)")
 
 
 class Sessions:
@@ -45,14 +51,14 @@ class Sessions:
     def knows(self, token: str) -> bool:
         return any(hmac.compare_digest(token.strip().encode(), each) for each in self._tokens)
 
-    def begin(self) -> str:
+    def grant(self, purpose: Purpose) -> str:
         end = str(int(time.time()) + _SESSION_SECONDS)
-        return f"{end}.{self._signature(end)}"
+        return f"{end}.{self._signature(f'{purpose} {end}')}"
 
-    def admits(self, session: str) -> bool:
-        end, _, signature = session.partition(".")
-        is_ours = hmac.compare_digest(signature.encode(), self._signature(end).encode())
-        return is_ours and int(end) > time.time()
+    def admits(self, purpose: Purpose, grant: str | None) -> bool:
+        end, _, signature = (grant or "").partition(".")
+        expected = self._signature(f"{purpose} {end}")
+        return hmac.compare_digest(signature.encode(), expected.encode()) and int(end) > time.time()
 
     def _signature(self, text: str) -> str:
         return hmac.digest(self._key, text.encode(), "sha256").hex()
@@ -65,38 +71,31 @@ class SignIn:
         self._app, self._sessions = app, sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http" and scope["path"] == "/sign-in":
+        app, path, is_get = self._app, scope["path"], scope.get("method") == "GET"
+        if scope["type"] == "http" and path == "/sign-in":
             app = await self._sign_in(Request(scope, receive))
-        elif scope.get("method") == "GET" and _SHOWN.fullmatch(scope["path"]):
-            request = Request(scope)
-            scope["signed_in"] = self._is_signed_in(request)
-            if scope["path"] == "/" and not (
-                scope["signed_in"] or "authorization" in request.headers
-            ):
-                app = page.sign_in_form()
+        elif is_get and path == "/" and "authorization" not in Headers(scope=scope):
+            app = page.status_page() if self._has_cookie(Request(scope)) else page.sign_in_form()
+        elif is_get and _SHOWN.fullmatch(path):
+            scope["signed_in"] = self._sessions.admits("key", Headers(scope=scope).get(KEY_HEADER))
         await app(scope, receive, send)
 
-    def _is_signed_in(self, request: Request) -> bool:
-        session = request.cookies.get(self._sessions.cookie)
-        return session is not None and self._sessions.admits(session)
+    def _has_cookie(self, request: Request) -> bool:
+        return self._sessions.admits("cookie", request.cookies.get(self._sessions.cookie))
 
     async def _sign_in(self, request: Request) -> Response:
-        sessions = self._sessions
+        sessions, code = self._sessions, request.query_params.get("code")
         if request.method == "POST":
             if not sessions.knows(await _typed_token(request)):
                 return page.sign_in_form("That is not this server's token.")
-        elif not (
-            request.method == "GET" and sessions.redeem(request.query_params.get("code", ""))
-        ):
-            if self._is_signed_in(request):
-                return RedirectResponse("./", 303)
+        elif request.method != "GET" or code is None:
+            return page.sign_in_form()
+        elif not sessions.redeem(code):
             return page.sign_in_form("This link has been used, or is more than ten minutes old.")
-        response = RedirectResponse("./", 303, {"Cache-Control": "no-store"})
+        response = page.status_page(sessions.grant("key"))
         secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-        response.set_cookie(
-            sessions.cookie, sessions.begin(), _SESSION_SECONDS, secure=secure, httponly=True
-        )
+        cookie = sessions.grant("cookie")
+        response.set_cookie(sessions.cookie, cookie, _SESSION_SECONDS, secure=secure, httponly=True)
         return response
 
 

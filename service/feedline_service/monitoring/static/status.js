@@ -5,13 +5,15 @@ const REFRESH_MS = 1000;
 const KEPT_MS = 20000;
 const PATIENCE_MS = 10000;
 const MOST_READERS = 256;
+const KEY_NAME = `key for ${new URL("./", location).pathname}`;
 
 const overviews = new Map();
 let view = { id: null, answers: new Map() };
 
 async function get(path, signal) {
-  const response = await fetch(path, { signal, cache: "no-store" });
-  if (response.status === 401) location.reload(); // to the sign-in form
+  const headers = { "X-Feedline-Key": localStorage.getItem(KEY_NAME) ?? "" };
+  const response = await fetch(path, { signal, headers, cache: "no-store" });
+  if (response.status === 401) location.replace("sign-in");
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({}));
   throw new Error(refusal.detail ?? `the answer was ${response.status}`);
@@ -193,6 +195,11 @@ async function refresh() {
   show("notice", trouble);
 }
 
+const { content: newKey } = document.querySelector("meta[name=key]");
+if (newKey) {
+  localStorage.setItem(KEY_NAME, newKey);
+  history.replaceState(null, "", `./${location.hash}`);
+}
 addEventListener("hashchange", refresh);
 addEventListener("resize", showPipeline);
 for (;;) {
