@@ -26,6 +26,35 @@ def test_every_kind_of_file_gives_pillows_rgb(mode):
         np.testing.assert_array_equal(found, np.asarray(opened(data).convert("RGB")), strict=True)
 
 
+@pytest.mark.parametrize("format", ["TIFF", "PPM", "JPEG2000", "AVIF"])
+def test_the_rarer_formats_of_an_image_folder(format):
+    pixels = picture()
+    data = encoded(pixels, format)
+    expected = np.array(opened(data)) if format == "AVIF" else pixels
+    assert np.array_equal(fl.image.decode(data), expected)
+    assert fl.image.size_of(data).tolist() == [75, 101]
+    with pytest.raises(fl.DataError, match="damaged or cut short"):
+        fl.image.decode(data[: len(data) // 2])
+    if format != "AVIF":
+        deep = encoded(pixels[..., 0].astype(np.uint16) * 257, format)
+        assert np.array_equal(fl.image.decode(deep, 1), pixels[..., :1])
+
+
+@pytest.mark.parametrize("format", ["TIFF", "AVIF"])
+def test_they_are_turned_once(format):
+    data = encoded(picture(), format, orientation=6)
+    assert np.array_equal(fl.image.decode(data), ImageOps.exif_transpose(opened(data)))
+    assert fl.image.size_of(data).tolist() == [101, 75]
+
+
+def test_a_tiff_without_a_range_is_refused():
+    labels = np.array([[-5, 70_000]], np.int32)
+    assert np.array_equal(fl.image.decode_mask(encoded(labels, "TIFF")), labels)
+    for values in (labels, labels.astype(np.float32)):
+        with pytest.raises(fl.DataError, match="no set range"):
+            fl.image.decode(encoded(values, "TIFF"))
+
+
 def test_progressive_grey_and_alpha():
     data = encoded(PIXELS, progressive=True)
     assert (fl.image.decode(data) == np.asarray(opened(data))).all()

@@ -1,7 +1,7 @@
 import hashlib
 import reprlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from feedline.elements.spec import ArraySpec, Typed
@@ -54,10 +54,14 @@ def cache_costly_results(root: Node, setting: Setting) -> Node | None:
     in_epochs = _in_epochs(nodes)
     run_once = _with_upstream(nodes, {node for node in nodes if node.op in _KEEPS_ITS_INPUT})
     made: dict[Node, Node] = {}
+    origins: dict[Node, tuple[Node, ...]] = {}
+    source_of = cache(_source)
     for node in nodes:
         made[node] = node.map_inputs(made.__getitem__)
+        upstream = (origin for each in node.inputs for origin in origins[each])
+        origins[node] = tuple(dict.fromkeys(upstream)) or (node,)
         if isinstance(node, _Calling) and node not in run_once:
-            source = partial(_source, node, node in in_epochs, setting.is_nested)
+            source = partial(source_of, origins[node], node in in_epochs, setting.is_nested)
             if fn := _cached(node, source):
                 made[node] = made[node].copy(fn=fn)
     return None if made[root] is root else made[root]
@@ -148,10 +152,9 @@ def _contents(array: Any) -> Any:
     return array.tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).digest()
 
 
-def _source(node: Node, expects_epochs: bool, is_nested: bool) -> Source:
+def _source(sources: tuple[Node, ...], expects_epochs: bool, is_nested: bool) -> Source:
     if is_nested:  # the many datasets of one step are all one source
         return Source("nested")
-    sources = [each for each in node.walk() if not each.inputs]
     name = digest([[each.op, *map(_BRIEF.repr, each.arguments().values())] for each in sources])
     files = [each.listing.sizes if isinstance(each, FileSource) else () for each in sources]
     rows = sum(max(each.cardinality, 0) for each in sources)

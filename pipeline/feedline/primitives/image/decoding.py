@@ -1,6 +1,7 @@
 """From a file's bytes to upright pixels. The content decides the format."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,13 +21,18 @@ Image = lazy("PIL.Image")
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PNG = b"\x89PNG\r\n\x1a\n"
-_FORMATS = {
-    "Jpeg": (jpeg.MAGIC, 0),
-    "Png": (_PNG, 0),
-    "WebP": (b"WEBP", 8),
-    "Gif": (b"GIF8", 0),
-    "Bmp": (b"BM", 0),
+_FORMATS = {  # by Pillow's names
+    "Jpeg": re.escape(jpeg.MAGIC),
+    "Png": re.escape(_PNG),
+    "WebP": rb"RIFF....WEBP",
+    "Gif": rb"GIF8",
+    "Bmp": rb"BM",
+    "Tiff": rb"II[*+]\0|MM\0[*+]",
+    "Ppm": rb"P[1-6]\s",
+    "Avif": rb"....ftyp(avif|avis|mif1|msf1)",
+    "Jpeg2K": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
 }
+_TIFF_BITS = 258
 
 
 def decoded_spec(data: Any, channels: Any, reduce: Any, min_size: Any) -> ArraySpec:
@@ -51,7 +57,7 @@ def reduction_for(size: tuple[int, int], reduce: int, min_size: Any) -> int:
 
 @function("image", decoded_spec, apart=True, fresh=True)
 def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None) -> Pixels:
-    """The upright uint8 pixels [height, width, channels] of a JPEG, PNG, WebP, GIF or BMP file.
+    """The upright uint8 pixels [height, width, channels] of a JPEG, PNG, WebP or other file.
 
     `channels` is 3 for RGB, 1 for grey or 4 for RGBA. `reduce` divides both sides by 2, 4 or 8,
     which makes a JPEG faster to decode. `min_size` picks the most that leaves at least that size.
@@ -87,9 +93,9 @@ def decode_mask(data: Array) -> Pixels:
         # Pillow spreads 2-bit and 4-bit greys over 0-255.
         if picture.mode == "L" and data.startswith(_PNG):
             labels = labels // (255 // (2 ** data[24] - 1))
-    if labels.ndim != 2:
+    if labels.ndim != 2 or labels.dtype.kind == "f":
         raise DataError(
-            f"a mask has one label a pixel, but this picture is {picture.mode}; "
+            f"a mask has one label a pixel, an integer, but this picture is {picture.mode}; "
             "read a coloured mask with fl.image.decode"
         )
     return orientation.upright(labels.astype(np.int32))
@@ -133,12 +139,12 @@ def _opened(data: bytes, decoded: bool = True) -> Iterator[Any]:
 
 def _reader_of(data: bytes) -> Any:
     """The format's own class: `Image.open` would try others, and has a pixel limit of its own."""
-    for name, (magic, at) in _FORMATS.items():
-        if data.startswith(magic, at):
+    for name, magic in _FORMATS.items():
+        if re.match(magic, data, re.DOTALL):
             return getattr(load(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
     raise DataError(
-        f"expected a JPEG, PNG, WebP, GIF or BMP file, found {len(data):,} bytes "
-        f"that start with {data[:12]!r}"
+        "expected a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF or JPEG 2000 file, "
+        f"found {len(data):,} bytes that start with {data[:12]!r}"
     )
 
 
@@ -148,9 +154,15 @@ def _orientation(picture: Any) -> Orientation:
 
 
 def _converted(picture: Any, mode: str) -> Any:
-    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+    if picture.format == "TIFF" and picture.mode in ("I", "F"):
+        raise DataError(
+            "the TIFF holds signed, 32-bit or floating-point values, which have no set range; "
+            "read integers with fl.image.decode_mask, and floats with a Python function"
+        )
+    if picture.mode.startswith("I"):  # 12-bit or 16-bit grey, which `convert` would clip
         values, clear = np.asarray(picture), picture.info.get("transparency", -1)
-        grey_and_alpha = np.dstack([values >> 8, (values != clear) * 255]).astype(np.uint8)
+        bits = picture.tag_v2[_TIFF_BITS][0] if picture.format == "TIFF" else 16
+        grey_and_alpha = np.dstack([values >> (bits - 8), (values != clear) * 255]).astype(np.uint8)
         picture = Image.fromarray(grey_and_alpha)
     elif picture.mode == "P":
         picture = picture.convert("RGBA")

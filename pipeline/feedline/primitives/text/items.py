@@ -81,7 +81,11 @@ def one_text(text: Any) -> None:
 def key_spec(value: Any) -> ArraySpec:
     """The spec of one index for each item of a category, which is checked."""
     if dtype_of(value).kind not in "USiub":
-        raise SpecError(f"it takes str, bytes or integers, found {describe(value)}")
+        gaps = (
+            "; an integer column with gaps is read as floats, unless its source is given a value "
+            "for them, as in defaults={'id': -1}"
+        ) * (dtype_of(value).kind == "f")
+        raise SpecError(f"it takes str, bytes or integers, found {describe(value)}{gaps}")
     return ArraySpec(np.int64, shape_of(value))
 
 
