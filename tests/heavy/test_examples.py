@@ -1,46 +1,82 @@
+import itertools
 import runpy
 
+import pytest
 import torch
 
+from feedline_client.torch import to_torch
 from tests.support.servers import ROOT
 from tests.support.training import environment_for, free_port, output_of, python
 
-DDP = ROOT / "examples" / "torch_ddp.py"
+EXAMPLES = ROOT / "examples"
 
 
-def torchrun(ranks, checkpoint, epochs, server):
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    runpy.run_path(str(EXAMPLES / "sample_data.py"))["write_all"](folder)
+    return folder
+
+
+def torchrun(server, ranks, *job):
     flags = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    job = DDP, checkpoint, f"--epochs={epochs}"
     return python("-m", "torch.distributed.run", *flags, *job, env=environment_for(server))
 
 
-def trained_alone(epochs):
+def train_unbroken(model, dataset, steps):
+    """In this process, with no server, ranks or checkpoints."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    epochs = itertools.chain.from_iterable(itertools.repeat(dataset))
+    for batch in itertools.islice(epochs, steps):
+        optimizer.zero_grad()
+        model(to_torch(batch)).mean().backward()
+        optimizer.step()
+
+
+@torch.no_grad()
+def losses_of(model, dataset):
+    return torch.cat([model(to_torch(batch)) for batch in dataset])
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "ranks_before", "ranks_after"),
+    [
+        ("image_classifier", "pets", 2, 1),
+        ("language_model", "corpus", 1, 2),
+        ("click_model", "clicks", 2, 2),
+    ],
+)
+def test_a_killed_job_resumes_and_ends_with_the_model_of_an_unbroken_one(
+    name, folder, ranks_before, ranks_after, data, server, tmp_path, monkeypatch
+):
+    script, checkpoint = EXAMPLES / f"{name}.py", tmp_path / "run.pt"
+    command = script, data / folder, checkpoint
+    with torchrun(server, ranks_before, *command, "--steps=1000000") as job:
+        assert any(line.startswith("saved step 10,") for line in job.stdout)
+    killed_at = torch.load(checkpoint)["step"]
+    steps = killed_at + 25
+    with torchrun(server, ranks_after, *command, f"--steps={steps}") as job:
+        first, *_, last = output_of(job).splitlines()
+    assert first == f"starting after step {killed_at} on {ranks_after} ranks"
+
+    monkeypatch.syspath_prepend(EXAMPLES)
     torch.manual_seed(0)
-    model, dataset = torch.nn.Linear(3, 1), runpy.run_path(str(DDP))["pipeline"]()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.005, momentum=0.9)
-    for _ in range(epochs):
-        for x, y in dataset:
-            optimizer.zero_grad()
-            (model(torch.tensor(x))[:, 0] - torch.tensor(y)).square().mean().backward()
-            optimizer.step()
-    return model.state_dict()
+    model, training, validation = runpy.run_path(str(script))["prepare"](data / folder)
+    untrained = losses_of(model, validation)
+    train_unbroken(model, training, steps)
+    resumed = torch.load(checkpoint)["model"]
+    torch.testing.assert_close(resumed, model.state_dict(), atol=1e-4, rtol=0)
 
-
-def test_a_killed_ddp_job_continues_on_fewer_ranks_and_ends_with_the_same_model(server, tmp_path):
-    checkpoint = tmp_path / "run.pt"
-    with torchrun(3, checkpoint, 10_000, server) as job:
-        assert any(line.startswith("saved step 30,") for line in job.stdout)
-    step = torch.load(checkpoint)["step"]
-    epochs = step // 50 * 2 + 2  # of 25 steps, so that the last step is saved
-    with torchrun(2, checkpoint, epochs, server) as job:
-        assert f"starting after step {step} on 2 ranks" in output_of(job)
-    final = torch.load(checkpoint)
-    assert final["step"] == 25 * epochs
-    torch.testing.assert_close(final["model"], trained_alone(epochs), atol=1e-5, rtol=0)
+    trained = losses_of(model, validation)
+    assert trained.mean() < untrained.mean()
+    _, _, loss, _, rows, _ = last.split()
+    assert (float(loss), int(rows)) == pytest.approx(
+        (trained.mean().item(), len(trained)), abs=1e-3
+    )
 
 
 def test_the_jax_loop_learns_on_four_devices():
-    with python(ROOT / "examples" / "jax_loop.py") as job:
+    with python(EXAMPLES / "jax_loop.py") as job:
         *_, last_epoch, weights = output_of(job).splitlines()
     assert last_epoch.endswith("on 4 devices")
     assert weights == "weights 2.0 -3.0 1.0"
