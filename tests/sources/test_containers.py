@@ -29,7 +29,7 @@ def test_fixed_length_records(write, compress, any_chunks):
         assert_same_by_index(node)
 
 
-def test_large_fixed_length_records(write):
+def test_large_fixed_length_records(write, any_chunks):
     records = [random.Random(n).randbytes(20_000) for n in range(5)]
     parts = [records[:3], [], records[3:]]
     files = [write(b"H" + b"".join(part), str(n)) for n, part in enumerate(parts)]

@@ -77,3 +77,21 @@ def test_large_records_are_checked_too(write):
             found = slots(read(write(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])))
             assert "fails its checksum" in str(found.pop(owner))
             assert found == records[:owner] + records[owner + 1 :]
+
+
+@pytest.mark.parametrize("damage", ["none", "data", "length", "cut"])
+def test_large_records_read_straight_from_the_file_are_the_same(write, monkeypatch, damage):
+    rng = random.Random(0)
+    records = [rng.randbytes(size) for size in (50_001, 0, 70_000, 1, 90_002, 60_000, 80_003)]
+    data = bytearray(tfrecord_bytes(records))
+    at = data.index(records[4])
+    if damage == "cut":
+        del data[at + 9 :]
+    elif damage != "none":
+        data[at + 9 if damage == "data" else at - 9] ^= 1
+    node = read([write(data), write(tfrecord_bytes(records), "sound")])
+    expected = repr(slots(node))
+    monkeypatch.setattr("feedline.sources.reader.CHUNK_BYTES", 70_000)
+    assert repr(assert_same_however_read(node)) == repr(assert_same_by_index(node)) == expected
+    assert ("DataError" in expected) == (damage != "none")
+    assert slots(node)[-7:] == records

@@ -1,23 +1,17 @@
 """`from_fixed_length`: records of one size, between a header and a footer."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.elements.block import Block, Cursor
 from feedline.elements.columns import Strings
-from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import derived, integer
-from feedline.graph.context import Context
-from feedline.graph.pace import BLOCK_BYTES
 from feedline.graph.scope import current_scope
-from feedline.graph.tasks import Task
 from feedline.sources.compression import HEAD_BYTES, is_zlib, recognise
 from feedline.sources.listing import pin_key
 from feedline.sources.reader import Cut
@@ -35,6 +29,7 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
     """The records of binary files in which all have the same size, as bytes."""
 
     unit = "record"
+    reads_large = True
 
     record_bytes: int = integer(minimum=1)
     header_bytes: int = integer(minimum=0, default=0)
@@ -95,28 +90,18 @@ class FromFixedLength(SeekableSource, op="from_fixed_length"):
         before = position - int(firsts[file])
         return file, self.header_bytes + before * self.record_bytes, before + 1
 
-    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
-        if self.record_bytes <= LARGE_BYTES or self.can_fail or self.listing.is_remote:
-            return super().tasks(ctx, state)
-        return (partial(self._each, *span) for span in self._spans(ctx, state))
+    def large_cut(self, stream: FileStream, size: int) -> Records | None:
+        each, first = self.record_bytes, stream.offset
+        count = min(size // each + 1, (stream.file.size - self.footer_bytes - first) // each)
+        if each <= LARGE_BYTES or count <= 0:
+            return None
+        stream.advance(count * each)
+        positions = np.arange(count)
+        starts = positions * each + first
+        return Records(b"", starts, starts + each, positions, {})
 
-    def _spans(self, ctx: Context, state: Any) -> Iterator[tuple[int, Records, Cursor]]:
-        """Runs of large records, under the cursors that the reader would give them."""
-        first, _, position = state or (0, 0, 1)
-        step = min(BLOCK_BYTES // self.record_bytes + 1, ctx.pace(self).limit)
-        order, counts = self.file_order(ctx).tolist(), self.counts or ()
-        for place, file in enumerate(order[first:], first):
-            for start in range(position - 1 if place == first else 0, counts[file], step):
-                ordinals = np.arange(start, min(start + step, counts[file]))
-                records = self.locate(np.full_like(ordinals, file), ordinals)
-                yield file, records, Cursor((place, int(records.starts[0]), start + 1))
-
-    def _each(self, file: int, records: Records, cursor: Cursor) -> Block:
-        """They go from the file straight into the objects that the user gets."""
-        with StoredFile(self.listing, file) as stored:
-            items = objects(stored.read_each(records.starts, records.stops))
-        origins = Origins.of(self.listing.paths, self.unit, file, records.positions + 1)
-        return Block(items, records.size, {}, origins, cursor)
+    def read_large(self, file: StoredFile, records: Records) -> Outcome:
+        return Outcome(objects(file.read_each(records.starts, records.stops)), {})
 
     def begin(self, stream: Stream) -> tuple[None, int]:
         around = self.header_bytes + self.footer_bytes

@@ -8,12 +8,14 @@ offset in that file's contents, position there).
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from feedline import keys
 from feedline.elements.block import Block, Cursor
+from feedline.elements.columns import concat_columns
 from feedline.elements.origins import Home, Origins
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree
@@ -22,14 +24,14 @@ from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import Workers, choice, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import Node
-from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES
+from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.ahead import ahead
 from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
 from feedline.sources.listing import Listing, files_argument
 from feedline.sources.patterns import Selection
-from feedline.sources.records import LARGE_BYTES, Records, join_records
-from feedline.sources.stored import read_whole
+from feedline.sources.records import Records, join_records
+from feedline.sources.stored import StoredFile, can_scatter, read_whole
 from feedline.sources.streams import Damaged, FileStream, Stream
 from feedline_wire import DataError
 
@@ -50,6 +52,8 @@ class Chunk(NamedTuple):
     """With the codes of `Origins` as positions."""
     layout: Any
     cursor: Cursor
+    files: Indices | None = None
+    """For large records that are not yet read, the file that each one's start and stop are in."""
 
 
 class ListedSource(Node):
@@ -119,6 +123,14 @@ class FileSource(TaskSource, ListedSource):
 
     def decode(self, records: Records, layout: Any) -> Outcome:
         """The columns of some records, none known to be bad. It runs on several threads."""
+        raise NotImplementedError
+
+    def large_cut(self, stream: FileStream, size: int) -> Records | None:
+        """Consumes about `size` bytes of sound and large records, unread, where it is simple."""
+        return None
+
+    def read_large(self, file: StoredFile, records: Records) -> Outcome:
+        """As `decode`, for such records. They go straight into the objects that the user gets."""
         raise NotImplementedError
 
     def contents(self, stored: Stream) -> Stream:
@@ -194,17 +206,23 @@ class FileSource(TaskSource, ListedSource):
                 while True:
                     ctx.check_cancelled()
                     start = (place, stream.offset, position)
-                    if (cut := self.next_cut(stream, layout, size)) is None:
+                    large = self._large(stream, size) if whole is None else None
+                    cut = Cut(large, large.size) if large else self.next_cut(stream, layout, size)
+                    if cut is None:
                         break
                     records = self._placed(cut.records, file, position)
-                    pace.record(max(records.size, 1), len(records.data))
+                    pace.record(max(records.size, 1), stream.offset - start[1])
                     for skip in range(0, records.size, pace.limit):
                         piece = records.slice(skip, skip + pace.limit)
-                        yield Chunk(piece, layout, Cursor(start, skip))
+                        files = np.full(piece.size, file) if large else None
+                        yield Chunk(piece, layout, Cursor(start, skip), files)
                     position += cut.passed
-                    # Few and large records cost less than the block that carries them.
-                    are_large = len(records.data) > LARGE_BYTES * records.size
-                    size = min(size * _GROWTH, BLOCK_BYTES if are_large else 2 * CHUNK_BYTES)
+                    size = min(size * _GROWTH, 2 * CHUNK_BYTES)
+
+    def _large(self, stream: Stream, size: int) -> Records | None:
+        if stream.finished or not isinstance(stream, FileStream) or not can_scatter(self.listing):
+            return None
+        return self.large_cut(stream, 2 * size)  # they take no second copy's room
 
     def _placed(self, records: Records, file: int | Indices, position: int) -> Records:
         origins = Origins.of(self.listing.paths, self.unit, file, records.positions + position)
@@ -227,6 +245,10 @@ class FileSource(TaskSource, ListedSource):
 
         try:
             for chunk in chunks:
+                if chunk.files is not None:
+                    yield from release()
+                    yield chunk
+                    continue
                 size, small = chunk.records.size, len(chunk.records.data) < CHUNK_BYTES // 4
                 if held and not (
                     small and chunk.layout == held[0].layout and rows + size <= pace.limit
@@ -241,12 +263,25 @@ class FileSource(TaskSource, ListedSource):
             raise
         yield from release()
 
+    def _read_across(self, files: Indices, records: Records) -> Outcome:
+        edges = [0, *(np.flatnonzero(files[1:] != files[:-1]) + 1).tolist(), len(files)]
+        columns, errors = [], dict[int, Any]()
+        for start, stop in pairwise(edges):
+            with StoredFile(self.listing, int(files[start])) as stored:
+                column, failed = self.read_large(stored, records.slice(start, stop))
+            columns.append(column)
+            errors.update((start + row, cause) for row, cause in failed.items())
+        return Outcome(concat_columns(*columns), errors)
+
     def _block(self, chunk: Chunk) -> Block:
         records = chunk.records
         origins = Origins(Home(self.listing.paths, self.unit), records.positions)
         errors: dict[int, Any] = dict(records.errors)
         sound = records.without(list(errors))
-        columns, late = self.decode(sound, chunk.layout) if sound.size else (None, {})
+        if chunk.files is not None:
+            columns, late = self._read_across(chunk.files, records)
+        else:
+            columns, late = self.decode(sound, chunk.layout) if sound.size else (None, {})
         if not errors and not late:
             return Block(columns, records.size, {}, origins, chunk.cursor)
         slots = np.delete(np.arange(records.size), list(errors))

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -19,8 +19,8 @@ from feedline.graph.node import UNKNOWN, Node
 from feedline.graph.pace import CHUNK_BYTES
 from feedline.sources.index_files import RecordIndex, load_index, store_index
 from feedline.sources.reader import Chunk, FileSource
-from feedline.sources.records import Records
-from feedline.sources.stored import read_across
+from feedline.sources.records import Records, are_large
+from feedline.sources.stored import can_scatter, read_across
 from feedline.sources.streams import FileStream
 
 _INDEX_FORMAT = 1
@@ -38,6 +38,9 @@ def read_sorted(indices: Indices, read: Callable[[Indices], Block]) -> Block:
 
 class SeekableSource(FileSource):
     """A format whose layout is None, and that can tell where any record lies."""
+
+    reads_large: ClassVar[bool] = False
+    """Whether it has `read_large`."""
 
     @property
     def counts(self) -> Sequence[int] | None:
@@ -64,11 +67,15 @@ class SeekableSource(FileSource):
             places = np.searchsorted(offsets, wanted, "right") - 1
             files = order[places]
             found = self.locate(files, wanted - offsets[places])
+            found = self._placed(found, files, 1)
+            is_direct = self.reads_large and can_scatter(self.listing) and not found.errors
+            if is_direct and are_large(found.starts, found.stops):
+                return self._block(Chunk(found, None, Cursor(), files)).unmarked()
             data, starts = read_across(self.listing, files, found.starts, found.stops)
             records = found._replace(
                 data=data, starts=starts, stops=starts + found.stops - found.starts
             )
-            return self._block(Chunk(self._placed(records, files, 1), None, Cursor())).unmarked()
+            return self._block(Chunk(records, None, Cursor())).unmarked()
 
         return read_sorted(indices, read)
 

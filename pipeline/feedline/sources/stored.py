@@ -15,6 +15,7 @@ from feedline.sources.listing import Listing
 from feedline.sources.records import are_large, slices
 from feedline.sources.remote.reading import RemoteFile
 from feedline.sources.remote.store import Changed
+from feedline.sources.scattering import CAN_SCATTER, blank_bytes, scatter
 from feedline.sources.status import retried
 
 T = TypeVar("T")
@@ -52,6 +53,11 @@ class _LocalFile:
             view = view[count:]
         self._confirm()
 
+    def with_descriptor(self, use: Callable[[int], T]) -> T:
+        result = use(self._file.fileno())
+        self._confirm()
+        return result
+
     def _confirm(self) -> None:
         if (modified := os.fstat(self._file.fileno()).st_mtime_ns) != self._modified:
             self._listing.open(self._index)[0].close()
@@ -62,6 +68,10 @@ class _LocalFile:
 
 
 _Open: TypeAlias = _LocalFile | RemoteFile
+
+
+def can_scatter(listing: Listing) -> bool:
+    return CAN_SCATTER and not listing.is_remote
 
 
 class _Runs(NamedTuple):
@@ -128,10 +138,27 @@ class StoredFile(io.RawIOBase):
 
     def read_each(self, starts: Indices, stops: Indices) -> list[bytes]:
         """The bytes of each span, under the rules of `read_spans`."""
-        if self._listing.is_remote or not are_large(starts, stops):
+        if not (can_scatter(self._listing) and are_large(starts, stops)):
             data, places = self.read_spans(starts, stops)
             return slices(data, places, places + (stops - starts))
-        return self.read_many(starts.tolist(), (stops - starts).tolist())
+        items, views = blank_bytes((stops - starts).tolist())
+        self.read_scattered(starts.tolist(), views)
+        return items
+
+    def read_scattered(self, offsets: Sequence[int], views: Sequence[Any]) -> None:
+        """Fills views of bytes from spans within the file, where `can_scatter`."""
+        if not self.with_descriptor(lambda descriptor: scatter(descriptor, offsets, views)):
+            for offset, view in zip(offsets, views, strict=True):
+                self.read_into(offset, view)
+
+    def with_descriptor(self, use: Callable[[int], T]) -> T:
+        """Reads a local file in another way, with the same retries and the same check."""
+
+        def used(file: _Open) -> T:
+            assert isinstance(file, _LocalFile)
+            return file.with_descriptor(use)
+
+        return self._attempt(used)
 
     @property
     def stamp(self) -> list[Any]:

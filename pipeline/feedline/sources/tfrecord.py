@@ -1,12 +1,13 @@
 """`from_tfrecord`: the `bytes` of each record, with both checksums verified."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from feedline.elements.columns import Strings
-from feedline.elements.segments import offsets_of
+from feedline.elements.columns import Column, Strings
+from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
@@ -14,18 +15,23 @@ from feedline.loading import lazy
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut
 from feedline.sources.records import (
+    LARGE_BYTES,
     RECORD_LIMIT,
     Records,
     are_large,
     as_bytes,
     binary_array,
     bytes_column,
+    objects,
     pooled,
 )
+from feedline.sources.scattering import as_one_array, blank_bytes
 from feedline.sources.seekable import ScannedSource
-from feedline.sources.streams import Stream
+from feedline.sources.stored import StoredFile
+from feedline.sources.streams import FileStream, Stream
 
 kernels = lazy("feedline.sources.kernels.tfrecord")
+headers = lazy("feedline.sources.kernels.headers")
 
 _MOST_RECORDS = 1 << 16  # in one cut
 
@@ -34,6 +40,7 @@ class FromTFRecord(ScannedSource, op="from_tfrecord"):
     """The records of TFRecord files, as bytes."""
 
     unit = "record"
+    reads_large = True
 
     @classmethod
     def spec_without_files(cls, arguments: Mapping[str, Any]) -> Tree:
@@ -77,19 +84,52 @@ class FromTFRecord(ScannedSource, op="from_tfrecord"):
             return Cut(Records.failed("the file is truncated in the middle of this record"), 0)
         return Cut(Records(data, starts[:count], stops[:count], np.arange(count), {}), count)
 
+    def large_cut(self, stream: FileStream, size: int) -> Records | None:
+        first, header = stream.offset, np.empty(kernels.HEADER, np.uint8)
+        if kernels.length_at(as_bytes(stream.peek(kernels.HEADER)), 0) <= LARGE_BYTES:
+            return None
+        stops = np.empty(size // LARGE_BYTES + 1, np.int64)
+        ends = first + size, min(stream.file.size, first + RECORD_LIMIT)
+        count = stream.file.with_descriptor(
+            lambda at: headers.walk(at, first, *ends, header, stops)
+        )
+        starts, stops = np.append(first, stops)[:count] + kernels.HEADER, stops[:count]
+        if not are_large(starts, stops):
+            return None
+        stream.advance(int(stops[-1]) - first)
+        return Records(b"", starts, stops, np.arange(count), {})
+
+    def read_large(self, file: StoredFile, records: Records) -> Outcome:
+        ends = records.stops - kernels.FOOTER
+        sizes = ends - records.starts
+        items, views = blank_bytes(sizes.tolist())
+        footers = np.empty((records.size, kernels.FOOTER), np.uint8)
+        offsets = np.column_stack([records.starts, ends]).ravel().tolist()
+        file.read_scattered(offsets, list(chain.from_iterable(zip(views, footers, strict=True))))
+        data, starts = as_one_array(items)
+        return _less_corrupt(objects(items), _fail(data, starts, starts + sizes, footers))
+
     def decode(self, records: Records, layout: None) -> Outcome:
         data, starts, stops = as_bytes(records.data), records.starts, records.stops - kernels.FOOTER
-        corrupt = np.empty(records.size, bool)
         if are_large(starts, stops):
-            kernels.check(data, starts, stops, corrupt)
-            column = bytes_column(records.data, starts, stops)
-        else:
-            offsets = offsets_of(stops - starts)
-            payloads = pooled(int(offsets[-1]), np.uint8)
-            kernels.copy_checked(data, starts, offsets, payloads, corrupt)
-            column = Strings(binary_array(payloads, offsets))
-        if not corrupt.any():
-            return Outcome(column, {})
-        cause = "the record is corrupt: its data fails its checksum"
-        errors = dict.fromkeys(np.flatnonzero(corrupt).tolist(), cause)
-        return Outcome(column.take(np.flatnonzero(~corrupt)), errors)
+            corrupt = _fail(data, starts, stops, data[stops[:, None] + np.arange(kernels.FOOTER)])
+            return _less_corrupt(bytes_column(records.data, starts, stops), corrupt)
+        offsets, corrupt = offsets_of(stops - starts), np.empty(records.size, bool)
+        payloads = pooled(int(offsets[-1]), np.uint8)
+        kernels.copy_checked(data, starts, offsets, payloads, corrupt)
+        return _less_corrupt(Strings(binary_array(payloads, offsets)), corrupt)
+
+
+def _fail(data: Any, starts: Indices, stops: Indices, footers: Any) -> Any:
+    """Which spans have another checksum than their footers state."""
+    checksums = np.empty(len(starts), np.uint32)
+    kernels.sum_up(data, starts, stops, checksums)
+    return checksums != footers.view("<u4")[:, 0]
+
+
+def _less_corrupt(column: Column, corrupt: Any) -> Outcome:
+    if not corrupt.any():
+        return Outcome(column, {})
+    cause = "the record is corrupt: its data fails its checksum"
+    errors = dict.fromkeys(np.flatnonzero(corrupt).tolist(), cause)
+    return Outcome(column.take(np.flatnonzero(~corrupt)), errors)

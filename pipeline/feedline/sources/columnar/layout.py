@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.segments import Indices, offsets_of
-from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
+from feedline.graph.pace import BLOCK_BYTES
 from feedline.loading import lazy
 from feedline.sources.lines import is_ascii
 from feedline.sources.stored import StoredFile
@@ -96,7 +96,7 @@ class Layout:
         parts, first, rows, nbytes = [], groups.start, 0, 0
         for group in groups:
             more_rows, more_bytes = self.rows[group], self.nbytes[group]
-            if rows and (rows + more_rows > MOST_ROWS or nbytes + more_bytes > CHUNK_BYTES):
+            if rows and (rows + more_rows > _WHOLE_ROWS or nbytes + more_bytes > BLOCK_BYTES):
                 parts.append(range(first, group))
                 first, rows, nbytes = group, 0, 0
             rows, nbytes = rows + more_rows, nbytes + more_bytes

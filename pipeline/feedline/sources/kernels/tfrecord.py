@@ -122,28 +122,31 @@ def copy_checked(data: Any, starts: Any, offsets: Any, payloads: Any, corrupt: A
 
 
 @inlined
-def _fails(data: Any, at: int, end: int, state: int) -> bool:
-    """Whether the checksum at `end` is wrong, given the state at `at`."""
+def _finished(data: Any, at: int, end: int, state: int) -> int:
+    """The checksum up to `end`, given the state at `at`."""
     while at + 8 <= end:
         state, at = _crc_word(state, word(data, at)), at + 8
     while at < end:
         state, at = _crc_byte(state, byte(data, at)), at + 1
-    return _masked(state) != word(data, end) & _LOW
+    return _masked(state)
 
 
-@kernel(BYTES, INTS, INTS, writes(bool))
-def check(data: Any, starts: Any, stops: Any, corrupt: Any) -> None:
-    """Notes which records fail their checksums. Three at once take no longer than one."""
+@kernel(BYTES, INTS, INTS, writes(np.uint32))
+def sum_up(data: Any, starts: Any, stops: Any, checksums: Any) -> None:
+    """The checksum of each span. Three at once take no longer than one."""
     last = len(starts) - 1
     for a in range(0, len(starts), 3):
         b, c = min(a + 1, last), min(a + 2, last)
         at_a, at_b, at_c = starts[a], starts[b], starts[c]
-        shared = min(stops[a] - at_a, stops[b] - at_b, stops[c] - at_c, len(data) - at_c) & ~7
+        shared = min(
+            stops[a] - at_a, stops[b] - at_b, stops[c] - at_c, len(data) - max(at_a, at_b, at_c)
+        )
+        shared &= ~7
         state_a = state_b = state_c = _LOW
         for step in range(0, shared, 8):
             state_a = _crc_word(state_a, inner_word(data, at_a + step))
             state_b = _crc_word(state_b, inner_word(data, at_b + step))
             state_c = _crc_word(state_c, inner_word(data, at_c + step))
-        corrupt[a] = _fails(data, at_a + shared, stops[a], state_a)
-        corrupt[b] = _fails(data, at_b + shared, stops[b], state_b)
-        corrupt[c] = _fails(data, at_c + shared, stops[c], state_c)
+        checksums[a] = _finished(data, at_a + shared, stops[a], state_a)
+        checksums[b] = _finished(data, at_b + shared, stops[b], state_b)
+        checksums[c] = _finished(data, at_c + shared, stops[c], state_c)
