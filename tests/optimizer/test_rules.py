@@ -90,7 +90,7 @@ def test_the_users_prefetch_is_left_alone():
 
 def test_explain_shows_both_plans_and_the_rules():
     text = ADD.batch(4).explain()
-    assert text.index("As written") < text.index("  batch(batch_size=4)") < text.index("Optimized")
+    assert text.index("As written") < text.index("3. batch(batch_size=4)") < text.index("Optimized")
     assert text.index("Optimized") < text.index("map_and_batch(") < text.index("fuse_map_and_batch")
 
 

@@ -120,7 +120,7 @@ def test_analyzing_ends_on_time_when_nothing_comes():
 def test_mermaid_has_both_plans_and_keeps_names_as_text():
     name = '"]; click a "<b>`x`</b>%%{init}\n'
     ds = fl.Dataset.zip([fl.Dataset.range(3, name=name), fl.Dataset.range(4)]).skip(0)
-    lines = [line.strip() for line in ds.explain("mermaid", analyze=True).splitlines()]
+    lines = [line.strip() for line in ds.explain("mermaid", analyze=0.2).splitlines()]
     assert lines[0] == "flowchart LR"
     assert {"written0 --> written2", "written1 --> written2", "written2 --> written3"} <= set(lines)
     assert not any("skip" in line for line in lines if line.startswith("planned"))

@@ -69,7 +69,11 @@ def _figure(value: float) -> str:
 
 
 def _as_text(plan: Plan, notes: dict[str, list[str]], measured: Profile | None) -> str:
-    sections = {"As written": plan_lines(plan.written), _second_title(plan): plan.steps, **notes}
+    sections = {
+        "As written": plan_lines(plan.written, numbered=True),
+        _second_title(plan): plan.steps,
+        **notes,
+    }
     if measured and measured.diagnosis:
         sections["Measured"] = _table(measured.stages, measured.diagnosis)
     return "\n".join(

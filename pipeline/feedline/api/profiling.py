@@ -1,5 +1,6 @@
 """Runs a plan briefly, as fast as it goes, to see where its time is spent."""
 
+import itertools
 import time
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -18,25 +19,33 @@ class Profile(NamedTuple):
     diagnosis: Diagnosis | None
 
 
+class _Mark(NamedTuple):
+    time: float
+    elements: int
+    stages: list[dict[str, Any]]
+
+
 def profile(plan: Plan, seconds: float) -> Profile:
-    """Of the run after its warm-up or, if too little came after that, of all of it."""
-    began = time.perf_counter()
-    warm: tuple[float, list[dict[str, Any]]] | None = None
+    """Of the time after a warm-up or, if nothing came after that, of all of it."""
+    began, elements = time.perf_counter(), 0
+    start = warm = _Mark(began, 0, plan.stats.stages())
 
     def check() -> None:
         if time.perf_counter() - began > seconds:
             run.close()
 
-    with closing(run := plan.open(lambda delivery: True)):
-        run.host_in_background()
-        while run.next(check):
-            if warm is None and (now := time.perf_counter()) - began > seconds * _WARM_UP:
-                warm = now, run.counters()
-            check()
-        ended, stages = time.perf_counter(), run.counters()
-    elements, before = stages[-1]["elements"], None
-    if warm and ended - warm[0] > seconds * _WARM_UP and elements > warm[1][-1]["elements"]:
-        began, before = warm
-        elements -= before[-1]["elements"]
-    diagnosis = diagnose(plan.stats.nodes, stages, before, CORES.limit)
-    return Profile(ended - began, elements, stages, diagnosis)
+    for epoch in itertools.count():
+        with closing(run := plan.open(lambda delivery: delivery.block.rows, epoch=epoch)):
+            run.host_in_background()
+            while (rows := run.next(check)) is not None:
+                elements += rows
+                if warm is start and (now := time.perf_counter()) - began > seconds * _WARM_UP:
+                    warm = _Mark(now, elements, plan.stats.stages())
+                check()
+            end = _Mark(time.perf_counter(), elements, plan.stats.stages())
+        if end.time - began > seconds or not elements:
+            break
+    if end.time - warm.time > seconds * _WARM_UP and elements > warm.elements:
+        start = warm
+    diagnosis = diagnose(plan.stats.nodes, end.stages, start.stages, CORES.limit)
+    return Profile(end.time - start.time, elements - start.elements, end.stages, diagnosis)

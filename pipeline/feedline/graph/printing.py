@@ -9,15 +9,16 @@ from feedline.graph.node import Node, Transform
 _SHOWN_ITEMS = 6
 
 
-def plan_lines(root: Node, indent: str = "") -> list[str]:
+def plan_lines(root: Node, numbered: bool = False) -> list[str]:
     chain = [root]
     while isinstance(chain[-1], Transform):
         chain.append(chain[-1].input)
     lines = []
     for node in reversed(chain):
         for other in node.inputs[isinstance(node, Transform) :]:
-            lines += plan_lines(other, indent + "| ")
-        lines.append(indent + describe(node))
+            first, *rest = plan_lines(other, numbered)
+            lines += [f"+ {first}", *(f"| {line}" for line in rest)]
+        lines.append(f"{node.number}. " * numbered + describe(node))
     return lines
 
 
