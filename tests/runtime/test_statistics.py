@@ -28,6 +28,17 @@ def test_a_plan_adds_up_its_runs():
     assert len(stages[2]["latest_dropped"]) == 5
 
 
+def test_dropping_most_elements_is_logged(caplog):
+    for size in (8, 2):
+        assert (
+            len(list(fl.Dataset.range(9).map(f"lambda x: np.ones({size})[x]").ignore_errors()))
+            == size
+        )
+    until(lambda: caplog.messages)
+    (message,) = caplog.messages
+    assert message.startswith("step 3 (ignore_errors) dropped 7 of 9 elements; the latest cause")
+
+
 def test_each_input_of_a_mixture_shows_its_share():
     inputs = [fl.Dataset.range(size) for size in (300, 100)]
     ds = fl.Dataset.sample_from_datasets(inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -16,6 +17,8 @@ from feedline.runtime.model import Diagnosis, diagnose
 from feedline.runtime.tuning import Tuner
 
 Figures: TypeAlias = dict[str, Any]
+
+_logger = logging.getLogger("feedline")
 
 DROPPED_KEPT = 5
 _COUNTS = ("elements", "blocks", "bytes", "failures", "dropped", "cache_hits", "cache_misses")
@@ -77,6 +80,7 @@ class PlanStats:
             CORES.runs.discard(run)
             if run in self._open:
                 self._open.remove(run)
+                run.warn_of_losses()
                 running = unbooked()
                 for ended, meter in zip(self._ended, run.meters, strict=True):
                     _add(ended, _figures(meter, running) | {"in_open_calls": 0.0})
@@ -140,6 +144,14 @@ class RunStats:
         running = unbooked()
         totals = [_figures(meter, running) for meter in self.meters]
         return self.plan.described(totals, lambda index: [self.meters[index]])
+
+    def warn_of_losses(self) -> None:
+        """When most elements fail, the pipeline is at fault rather than the data."""
+        for node, meter in zip(self.plan.nodes, self.meters, strict=True):
+            if node.op == "ignore_errors" and meter.dropped > meter.elements:
+                counts = meter.dropped, meter.dropped + meter.elements
+                message = "%s dropped %d of %d elements; the latest cause: %s"
+                _logger.warning(message, node.label, *counts, meter.latest_dropped[-1])
 
 
 def _figures(meter: Meter, running: dict[Tally, float]) -> Figures:
