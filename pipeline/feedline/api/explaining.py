@@ -11,6 +11,7 @@ from feedline.graph.node import Node
 from feedline.graph.printing import describe, plan_lines
 from feedline.operators.calling import Calls
 from feedline.python.opaque import Opaque
+from feedline.runtime.evening import last_batches
 from feedline.runtime.model import Diagnosis
 
 Format: TypeAlias = Literal["text", "mermaid"]
@@ -48,12 +49,13 @@ def _second_title(plan: Plan) -> str:
     return "Optimized" if plan.options.optimize else "Not optimized"
 
 
-def _findings(measured: Profile | None) -> dict[str, list[str]]:
+def _findings(plan: Plan, measured: Profile | None) -> dict[str, list[str]]:
     if measured is None or (found := measured.diagnosis) is None:
         return {}
+    unit = "batches" if last_batches(plan.root) else "elements"
     return {
         "Rate": [
-            f"{_figure(measured.elements / measured.seconds)} elements a second, "
+            f"{_figure(measured.elements / measured.seconds)} {unit} a second, "
             f"over {measured.seconds:.2g} s"
         ],
         "Bottleneck": [f"{found['step']}. {found['advice']}"],
@@ -78,7 +80,7 @@ def _as_text(plan: Plan, notes: dict[str, list[str]], measured: Profile | None) 
         sections["Measured"] = _table(measured.stages, measured.diagnosis)
     return "\n".join(
         f"{title}:\n  " + "\n  ".join(lines)
-        for title, lines in (sections | _findings(measured)).items()
+        for title, lines in (sections | _findings(plan, measured)).items()
         if lines
     )
 
@@ -114,7 +116,7 @@ def _as_mermaid(plan: Plan, notes: dict[str, list[str]], measured: Profile | Non
     ]
     said = [
         _escaped(f"{title}: {'; '.join(items)}")
-        for title, items in (notes | _findings(measured)).items()
+        for title, items in (notes | _findings(plan, measured)).items()
         if items
     ]
     lines += [f'notes["{"<br>".join(said)}"]', "written ==> planned", "planned -.- notes"]

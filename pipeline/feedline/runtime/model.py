@@ -172,6 +172,8 @@ def _advice(step: Node, load: _Load, cores: int) -> str:
         return (
             "It runs on one thread, so more cores will not help. Give it fewer or smaller elements."
         )
+    if load.workers < cores:
+        return "It takes the most time, but does not fill the cores: no single step is to blame."
     return (
         f"It computes on all {cores} core{'s' * (cores > 1)}. Give it more, or add snapshot() "
         "after it if it gives the same in every epoch."
