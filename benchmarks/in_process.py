@@ -1,7 +1,8 @@
-"""Times two forms of one pipeline in this process, in turns."""
+"""Times forms of one pipeline in this process, in turns."""
 
 import argparse
 import statistics
+import time
 from collections.abc import Collection, Sequence
 
 from benchmarks.harness.contest import one_of, positive
@@ -20,12 +21,13 @@ def command_line(module: str, about: str | None, cases: Collection[str]) -> argp
     return parser
 
 
-def timed(dataset: Dataset, warm_up: float, seconds: float) -> Stopwatch:
+def timed(dataset: Dataset, warm_up: float, seconds: float, step: float = 0.0) -> Stopwatch:
     """Reads an endless dataset, with a plan of its own, so that no earlier run has tuned it."""
     watch = Stopwatch(warm_up, seconds)
     with dataset.with_options().iterate() as batches:
         while watch.wants_more_after(next(batches)):
-            pass
+            if step:
+                time.sleep(step)
     return watch
 
 

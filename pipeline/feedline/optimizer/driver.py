@@ -70,9 +70,9 @@ _LEAVING_OUT: Phases = (
         shuffle_before_maps,
         push_filters,
         push_selections,
+        shuffle_after_shrinking,
     ),
     (push_filter_into_parquet,),
-    (shuffle_after_shrinking,),
 )
 # Functions get stand-ins only once they are final. Workers are settled before fusion, which joins
 # only steps that agree on them, and a batch takes in its map when that map is whole.

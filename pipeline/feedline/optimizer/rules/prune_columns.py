@@ -14,7 +14,7 @@ from feedline.expr.rewriting import (
 from feedline.graph.node import Node
 from feedline.operators.batching import Batch, Batching
 from feedline.operators.inserted import Numbered, Select
-from feedline.operators.mapping import Filter, Map, Predicate
+from feedline.operators.mapping import Filter, Filtering, Map, Predicate
 from feedline.operators.mixing import Mixture
 from feedline.operators.nested.flattening import OverElements
 from feedline.operators.padding import PaddedBatch
@@ -167,6 +167,6 @@ def _selected(source: Node, needed: Paths, consumer: Node, setting: Setting) -> 
     if not needed or len(needed) >= len(by_path(source.spec)) or setting.in_last_batches:
         return source
     copies = isinstance(consumer, Shuffle | Batching | Concatenate | Mixture) or (
-        isinstance(consumer, Filter) and not isinstance(source, Narrowable | Filter)
+        isinstance(consumer, Filter) and not isinstance(source, Narrowable | Filtering)
     )
     return Select(input=source, kept=needed, number=source.number) if copies else source
