@@ -58,7 +58,7 @@ def test_missing_repeated_and_late_extensions_fail_their_sample(write, monkeypat
     names = ["1.jpg", "1.cls", "2.jpg", "3.jpg", "3.cls", "3.cls", "4.png", "4.cls"]
     path = write(tar_bytes((name, name.encode()) for name in names))
     _, *errors = map(str, assert_same_by_index(read(path)))
-    assert "data, sample 2: the sample '2' has no 'cls'; give it one in `defaults`" in errors[0]
+    assert "data, sample 2: the sample '2' has no 'cls' beside it; if its members" in errors[0]
     assert "more than one 'cls'" in errors[1]
     assert "has a 'png', which the first samples lack" in errors[2]
     chosen = slots(read(path, extensions=["jpg;png"]))

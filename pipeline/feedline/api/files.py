@@ -34,6 +34,15 @@ class FileMethods(DatasetBase):
         )
 
     @classmethod
+    def from_files(
+        cls, files: Files, num_parallel_reads: Workers = "auto", name: str | None = None
+    ) -> Self:
+        """`{"path": str, "data": bytes}` for each whole file, with random access."""
+        return cls._source(
+            "from_files", files=files, num_parallel_reads=num_parallel_reads, name=name
+        )
+
+    @classmethod
     def from_text(
         cls,
         files: Files,

@@ -26,6 +26,8 @@ def make_csv_dataset(
     remaining arguments are those of `Dataset.from_csv`.
     """
     given = {"files": files, "shuffle_files": shuffle, "seed": seed, **csv_arguments}
+    if label_name and (columns := given.get("columns")) and label_name not in columns:
+        given["columns"] = [*columns, label_name] if isinstance(columns, list | tuple) else columns
     rows = Dataset._source("from_csv", **given)
     names = list(rows.element_spec)
     if label_name is not None and label_name not in names:

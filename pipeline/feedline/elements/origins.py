@@ -16,10 +16,10 @@ _POSITION_BITS = 40
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Home:
-    """The files of one source, and what positions in them count, such as "record"."""
+    """The files of one source, and what positions in them count, such as "record", if anything."""
 
     files: Sequence[str]
-    unit: str
+    unit: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,9 @@ class Origins:
     codes: Indices
 
     @staticmethod
-    def of(files: Sequence[str], unit: str, file: int | Indices, positions: Indices) -> Origins:
+    def of(
+        files: Sequence[str], unit: str | None, file: int | Indices, positions: Indices
+    ) -> Origins:
         """Rows at these positions of `files[file]`."""
         return Origins(Home(files, unit), positions + (file << _POSITION_BITS))
 
@@ -60,4 +62,6 @@ class Origins:
     def describe(self, row: int) -> str | None:
         home = self.home if isinstance(self.home, Home) else self.home[row]
         file, position = divmod(int(self.codes[row]), 1 << _POSITION_BITS)
-        return None if home is None else f"{home.files[file]}, {home.unit} {position}"
+        if home is None:
+            return None
+        return f"{home.files[file]}, {home.unit} {position}" if home.unit else home.files[file]

@@ -21,9 +21,11 @@ from feedline.sources.sql.source import FromSql
 from feedline.sources.text import FromText
 from feedline.sources.tfrecord import FromTFRecord
 from feedline.sources.webdataset import FromWebDataset
+from feedline.sources.whole_files import FromFiles
 
 __all__ = [
     "FromCsv",
+    "FromFiles",
     "FromFixedLength",
     "FromImageFolder",
     "FromJsonl",

@@ -2,32 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from feedline.elements.block import Block
 from feedline.elements.columns import Dense
-from feedline.elements.origins import Origins
 from feedline.elements.segments import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, argument, count_or_auto, derived, expected
-from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest
 from feedline.graph.scope import current_scope
-from feedline.graph.tasks import Task, TaskSource, spans
 from feedline.sources.access import Access
 from feedline.sources.listing import pin_key
-from feedline.sources.narrowing import Narrowable
 from feedline.sources.patterns import Selection, find_folders, join
-from feedline.sources.reader import ListedSource
-from feedline.sources.records import RECORD_LIMIT, objects
 from feedline.sources.remote import urls
-from feedline.sources.stored import read_whole
+from feedline.sources.whole_files import WholeFiles
 from feedline_wire import SpecError
 
 EXTENSIONS = "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm avif jp2".split()  # noqa: SIM905
@@ -45,7 +37,7 @@ def _as_classes(value: Any) -> str | list[str]:
     return list(names)
 
 
-class FromImageFolder(Narrowable, TaskSource, ListedSource, op="from_image_folder"):
+class FromImageFolder(WholeFiles, op="from_image_folder"):
     """The images in a folder for each class: their bytes, and the number of the class."""
 
     classes: str | list[str] | None = argument(
@@ -66,10 +58,7 @@ class FromImageFolder(Narrowable, TaskSource, ListedSource, op="from_image_folde
 
     def prepare(self) -> Tree:
         spec = super().prepare()
-        paths, sizes = self.listing.paths, self.listing.sizes
-        if (largest := max(sizes)) > RECORD_LIMIT:
-            path = paths[sizes.index(largest)]
-            raise SpecError(f"{path} is larger than the limit of {RECORD_LIMIT >> 20} MiB")
+        paths = self.listing.paths
         entries = [self.files] if isinstance(self.files, str) else self.files
         named = set(paths)
         roots = {
@@ -128,33 +117,8 @@ class FromImageFolder(Narrowable, TaskSource, ListedSource, op="from_image_folde
     def data_identity(self) -> Any:
         return {**self.listing.identity, "labels": digest(self.labels.astype("<i8").tobytes())}
 
-    @property
-    def cardinality(self) -> int:
-        return len(self.listing)
-
-    @property
-    def indexed(self) -> bool:
-        return True
-
-    @property
-    def can_fail(self) -> bool:
-        return False
-
-    def state_at(self, position: int) -> int:
-        return position
-
-    def read(self, ctx: Context, indices: Indices) -> Block:
-        columns = {}
-        if "image" in self.spec:
-            read = partial(read_whole, self.listing)
-            columns["image"] = objects(self.listing.map(read, indices.tolist()))
-        if "label" in self.spec:
-            columns["label"] = Dense(self.labels[indices])
-        origins = Origins.of(self.listing.paths, "image", indices, np.ones_like(indices))
-        return Block(columns, len(indices), {}, origins)
-
-    def tasks(self, ctx: Context, state: Any) -> Iterator[Task]:
-        return spans(self, ctx, state, self.cardinality, partial(self.read, ctx))
+    def described(self, files: Indices) -> Dense:
+        return Dense(self.labels[files])
 
 
 def _shown(path: str, name: str) -> str:

@@ -1,7 +1,7 @@
 """`list_files`: the paths themselves, for `interleave` and `flat_map` to read."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePath
@@ -19,6 +19,14 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import flag, integer
 from feedline.graph.context import Context
 from feedline.sources.reader import ListedSource
+
+
+def names_digest(paths: Iterable[str]) -> str:
+    """Names count, since a later step may take a label from them; their folder does not."""
+    parts = [PurePath(path).parts for path in paths]
+    levels = zip(*(path[:-1] for path in parts), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    return hashlib.sha256(repr([path[shared:] for path in parts]).encode()).hexdigest()[:32]
 
 
 class ListFiles(ListedSource, op="list_files"):
@@ -44,12 +52,7 @@ class ListFiles(ListedSource, op="list_files"):
         return self.shuffle_files
 
     def data_identity(self) -> Any:
-        # Names count here, since a later step may take a label from them; their folder does not.
-        parts = [PurePath(path).parts for path in self._paths]
-        levels = zip(*(path[:-1] for path in parts), strict=False)
-        shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-        names = repr([path[shared:] for path in parts]).encode()
-        return {**self.listing.identity, "names": hashlib.sha256(names).hexdigest()[:32]}
+        return {**self.listing.identity, "names": names_digest(self._paths)}
 
     @cached_property
     def _paths(self) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from feedline.sources.ahead import side_by_side
 from feedline.sources.patterns import Selection, find_files
 from feedline.sources.remote.store import Fetcher
 from feedline.sources.status import Status, retried
-from feedline_wire import AccessError, RunError
+from feedline_wire import AccessError, RunError, SpecError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,6 +39,10 @@ def files_argument() -> Any:
         return str(path)
 
     def convert(value: Any) -> str | list[str]:
+        if getattr(getattr(value, "dtype", None), "kind", "U") not in "UOT":
+            raise SpecError(
+                "expected paths, found an array; from_tensor_slices reads one in memory"
+            )
         items = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(items, list | tuple) and items:
             return [one(item) for item in items]

@@ -116,6 +116,12 @@ class _Search:
                 return
         parts = parts or ["**"]
         parts += ["*"] * (parts[-1] == "**")
+        found = list(self._files(start, parts))
+        # A pattern that matches only folders, such as day=2024-01-*, stands for their files.
+        is_deep = parts[-2:] == ["**", "*"]
+        yield from found if found or is_deep else self._files(start, [*parts, "**", "*"])
+
+    def _files(self, start: str, parts: list[str]) -> Iterator[tuple[str, Status]]:
         paths = [start]
         for index, part in enumerate(parts):
             last = index == len(parts) - 1

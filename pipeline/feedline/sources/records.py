@@ -54,7 +54,7 @@ def are_large(starts: Indices, stops: Indices) -> bool:
     return int((stops - starts).sum()) > LARGE_BYTES * len(starts)
 
 
-def objects(items: Sequence[bytes]) -> Dense:
+def objects(items: Sequence[bytes] | Sequence[str]) -> Dense:
     return Dense(np.fromiter(items, object, len(items)))
 
 

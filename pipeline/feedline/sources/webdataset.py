@@ -39,6 +39,10 @@ KEY = "__key__"
 MOST_EXTENSIONS = 1024
 _LOOKED_AT_FILES, _LOOKED_AT_SAMPLES, _LOOKED_AT_BYTES = 8, 1000, 4 << 20
 _TRUNCATED = "the file is truncated in or before this sample, or is not a tar file"
+_MEND_MISSING = (
+    "if its members lie apart, make the shard with `tar --sort=name`; "
+    "else give it one in `defaults`, or set `extensions`"
+)
 _BAD_HEADER = (
     "a tar header fails its checksum, so nothing after it can be found; "
     "the file is corrupt, is not a tar file, or needs another `compression`"
@@ -219,7 +223,7 @@ class FromWebDataset(Narrowable, ScannedSource, op="from_webdataset"):
                 for sample in np.flatnonzero(counts > 1).tolist():
                     fail(sample, f"has more than one {self.fields[place]!r}")
                 for sample in np.flatnonzero(counts == 0).tolist() if default is None else ():
-                    fail(sample, f"has no {name!r}; give it one in `defaults`, or set `extensions`")
+                    fail(sample, f"has no {name!r} beside it; {_MEND_MISSING}")
                 filler = default.encode() if isinstance(default, str) else default or b""
                 chosen = np.where(counts, np.cumsum(counts) - 1, len(rows))
                 column = concat_columns(column, objects([filler])).take(chosen)

@@ -30,6 +30,7 @@ LEADING_ZERO = 128
 INEXACT = 256  # an integer that float64 would round
 HUGE = 512  # an integer beyond int64
 UNREADABLE = 1024
+PLACEHOLDER = 2048  # such as ? or -, which among numbers is most likely a gap
 GAP, NUMBER = EMPTY | MARKER, INTEGER | REAL | HUGE
 
 _SPACE = r"\p{Zs}"
@@ -45,6 +46,7 @@ _PATTERNS = {
     FORMATTED: rf"[(\p{{Sc}}+-]{{0,3}}{_SPACE}?(?:{_DIGITS}){_SPACE}?[\p{{Sc}}%)-]{{0,2}}"
     r"|[\x{ff0d}\x{ff0e}]?[\x{ff10}-\x{ff19}][\x{ff0c}\x{ff0e}\x{ff10}-\x{ff19}.]*"
     r"|#(DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)",
+    PLACEHOLDER: r"\?|--?",
 }
 
 

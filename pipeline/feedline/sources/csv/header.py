@@ -145,13 +145,17 @@ def _layout(row: bytes, dialect: Dialect, form: Form) -> tuple[Layout, bool]:
     if any("\ufffd" in cell or "\0" in cell for cell in cells):
         raise Damaged(f"the header {lines.NOT_UTF8}")
     if form.header is None and all(_NUMBER.fullmatch(cell) for cell in cells):
-        raise Damaged(
-            f"the first row, {cells!r:.80}, looks like data; give `names` or header=False, "
-            "or header=True if these are the columns' names"
-        )
+        raise Damaged(looks_like_data(cells))
     names = tuple(cell or f"column_{field}" for field, cell in enumerate(cells))
     unnamed = tuple(name for name, cell in zip(names, cells, strict=True) if not cell)
     return Layout(dialect, names, unnamed), True
+
+
+def looks_like_data(cells: tuple[str, ...]) -> str:
+    return (
+        f"the first row, {cells!r:.80}, looks like data; give `names` or header=False, "
+        "or header=True if these are the columns' names"
+    )
 
 
 def usual_width(rows: Records, dialect: Dialect) -> int:

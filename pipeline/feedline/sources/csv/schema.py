@@ -13,9 +13,17 @@ from typing import Any
 import numpy as np
 
 from feedline.graph.pace import CHUNK_BYTES
+from feedline.loading import lazy
 from feedline.sources.csv import cells
 from feedline.sources.csv.cells import Style, read_cells
-from feedline.sources.csv.header import DELIMITERS, FIRST_ROWS, Form, Layout, usual_width
+from feedline.sources.csv.header import (
+    DELIMITERS,
+    FIRST_ROWS,
+    Form,
+    Layout,
+    looks_like_data,
+    usual_width,
+)
 from feedline.sources.csv.rows import split_rows
 from feedline.sources.reader import FileSource
 from feedline.sources.records import Records, join_records
@@ -25,8 +33,12 @@ from feedline.sources.tables.kinds import STRUCT, Kind
 from feedline.sources.tables.targets import absent_name
 from feedline_wire import SpecError
 
+pa = lazy("pyarrow")
+
 _TOTAL = re.compile(rb'"?(grand )?(totals?|sum):?"?\s*', re.IGNORECASE)
 _TEXT = cells.WORD | cells.LEADING_ZERO
+_ODD = cells.FORMATTED | cells.PLACEHOLDER
+_YEARS = range(1700, 2200)
 
 
 @dataclass
@@ -78,6 +90,7 @@ class Survey:
         ):
             if is_new and not last.size:
                 self._check_top(path, layout, rows.slice(0, FIRST_ROWS))
+                self._check_names(path, layout, rows.slice(0, FIRST_ROWS))
             last = rows
             self._waiting[layout].append(rows)
             self._waiting_bytes += len(rows.data)
@@ -112,8 +125,8 @@ class Survey:
                     self._traits[name] = self._traits.get(name, 0) | union
                     if union & cells.WORD:
                         break
-                    if union & cells.FORMATTED:
-                        example = piece[int(np.argmax(traits == cells.FORMATTED))].as_py().decode()
+                    if union & _ODD:
+                        example = piece[int(np.argmax(traits & _ODD > 0))].as_py().decode()
                         self._formatted.setdefault(name, example)
         self._waiting.clear()
         self._waiting_bytes = 0
@@ -141,6 +154,26 @@ class Survey:
                 "have numbers; if it is the real header, give `skip_rows`; if it holds units, "
                 "give `skip_rows` and `names`; if it is data, give those columns' `types`"
             )
+
+    def _check_names(self, path: str, layout: Layout, rows: Records) -> None:
+        """Refuses a first row that reads like those below it, unless told that it is the header."""
+        request, width = self._request, len(layout.names)
+        if request.form.header is not None or request.form.names:
+            return
+        columns, _ = split_rows(rows, layout.dialect, width, list(range(width)))
+        named = read_cells(pa.array(layout.names, pa.large_binary()), request.style)
+        numbers, recurs = [], False
+        for field, (name, column) in enumerate(zip(layout.names, columns, strict=True)):
+            below = int(np.bitwise_or.reduce(read_cells(column, request.style).traits))
+            if not below & cells.NUMBER or below & cells.WORD:
+                recurs |= column.to_pylist().count(name.encode()) > 1
+            elif named.traits[field] & cells.NUMBER:
+                numbers.append(float(named.reals[field]))
+            elif named.traits[field] == cells.WORD and name not in layout.unnamed:
+                return
+        is_data = recurs and not _repeats_names(layout, columns)
+        if not _could_be_names(numbers) if numbers else is_data:
+            raise SpecError(f"{path}: {looks_like_data(layout.names)}")
 
     def _check_bottom(self, path: str, layout: Layout, rows: Records) -> None:
         if rows.size < 3 or len(layout.names) < 2 or layout.names[0] in self._request.types:
@@ -182,7 +215,9 @@ class Survey:
         examples = {
             name: self._formatted[name]
             for name in names
-            if name in self._formatted and not self._traits[name] & (_TEXT | cells.BOOLEAN)
+            if name in self._formatted
+            and self._traits[name] & (cells.NUMBER | cells.FORMATTED)
+            and not self._traits[name] & (_TEXT | cells.BOOLEAN)
         }
         if examples:
             raise SpecError(
@@ -194,7 +229,9 @@ class Survey:
     def _kind(self, name: str) -> Kind:
         traits = self._traits.get(name, 0)
         values, gaps = traits & ~(cells.GAP | cells.UNREADABLE), bool(traits & cells.GAP)
-        if traits & _TEXT or (traits & cells.BOOLEAN and values != cells.BOOLEAN):
+        if traits & (_TEXT | cells.PLACEHOLDER) or (
+            traits & cells.BOOLEAN and values != cells.BOOLEAN
+        ):
             return Kind("str")
         if not values:
             has_words = traits & (cells.MARKER | cells.UNREADABLE)
@@ -203,6 +240,20 @@ class Survey:
             return Kind("str")
         type = "bool" if values == cells.BOOLEAN else "float64" if traits & cells.REAL else "int64"
         return Kind(type, gaps, bool(traits & cells.INEXACT))
+
+
+def _could_be_names(numbers: list[float]) -> bool:
+    """Years, and numbers at even steps such as wavelengths, do head columns."""
+    steps = np.diff(numbers)
+    is_series = (steps > 0).all() and (len(numbers) > 2 or numbers == [0, 1])
+    are_years = all(number in _YEARS for number in numbers) and steps.all()
+    return bool(are_years or (is_series and np.allclose(steps, steps[0], 0.1)))
+
+
+def _repeats_names(layout: Layout, columns: list[Any]) -> bool:
+    """As in files that were joined with their headers."""
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    return len(columns) > 1 and tuple(map(str.encode, layout.names)) in rows
 
 
 def _shown(rows: Records, row: int) -> str:

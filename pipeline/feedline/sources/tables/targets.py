@@ -124,6 +124,16 @@ class Table(Narrowable):
     def row_kind(self) -> Kind:
         return Kind.from_json(self.surveyed()["kind"])
 
+    @property
+    def unfillable(self) -> list[str]:
+        """The columns with gaps that are known to fail their rows."""
+        kinds = self.row_kind().parts
+        return [
+            name
+            for name, target in self.row.parts.items()
+            if kinds[name].gaps and target.dtype.kind in "biu" and target.default is None
+        ]
+
     def wants(self, name: str) -> bool:
         return self._wanted is None or name in self._wanted
 

@@ -1,0 +1,49 @@
+"""First rows and cells that a person would not take for what they seem."""
+
+import pytest
+
+import feedline as fl
+from tests.support.tables import rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "5.1,3.5,1.4,Iris-setosa\n4.9,3.0,1.4,Iris-setosa\n",
+        "39, State-gov, 77516, 13\n50, Private, 83311, 9\n",
+        "ham\tGo on\nspam\tWin\nham\tOk\nham\tFine\n",
+    ],
+)
+def test_a_first_row_of_data_is_not_taken_for_names(write, text):
+    with pytest.raises(fl.SpecError, match="looks like data"):
+        fl.Dataset.from_csv(write(text))
+    assert len(rows(fl.Dataset.from_csv(write(text), header=False))) == text.count("\n")
+    assert len(rows(fl.Dataset.from_csv(write(text), header=True))) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "country,2019,2020\nPeru,1.5,2\n",
+        "sample,400,410,420\na,1,2,3\n",
+        ",0,1\n0,5,6\n",
+        "id,7\n1,2\n",
+        "a,b\nx,y\na,b\nz,w\na,b\n",
+    ],
+)
+def test_numbers_can_be_names(write, text):
+    assert len(rows(fl.Dataset.from_csv(write(text)))) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("mark", ["?", "-"])
+def test_a_mark_among_numbers_does_not_make_them_text(write, mark):
+    path = write(f"hp,sign\n130,{mark}\n{mark},{mark}\n")
+    with pytest.raises(fl.SpecError, match=r"\{'hp': '.'\}.*`missing`"):
+        fl.Dataset.from_csv(path)
+    table = fl.Dataset.from_csv(path, missing=[mark], defaults={"hp": 0})
+    assert rows(table) == [{"hp": 130, "sign": mark}, {"hp": 0, "sign": mark}]
+
+
+def test_the_label_is_read_besides_the_chosen_columns(write):
+    [(features, label)] = fl.make_csv_dataset(write("a,b,y\n1,2,3\n"), 4, "y", columns=["a"])
+    assert (list(features), label.tolist()) == (["a"], [3])
