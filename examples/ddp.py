@@ -47,6 +47,8 @@ def train(model, data, path, steps):
 
     parallel = DistributedDataParallel(model)
     while step < steps:
+        if data.epoch > step:  # an epoch was empty, so this loop would never end
+            raise SystemExit("the training data does not fill one batch")
         for batch in data:  # the rest of the checkpoint's epoch, then each following one
             loss = parallel(batch).mean()
             optimizer.zero_grad()

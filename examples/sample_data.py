@@ -18,7 +18,7 @@ SENTENCE = ["Ann", "Bo", "Zoë"], ["feeds", "follows"], ["the", "a"], ["cat.", "
 
 
 def write_pets(folder, rng):
-    """Each class has its own tint. Sizes, formats and modes are mixed; one file is cut short."""
+    """Each class has its own tint, mixed sizes, formats and modes, and a file cut short."""
     for channel, name in enumerate(["cat", "dog", "guinea pig"]):
         (folder / name).mkdir(parents=True)
         for number in range(40):
@@ -26,7 +26,7 @@ def write_pets(folder, rng):
             pixels[..., channel] += 127
             image = Image.fromarray(pixels).convert({0: "RGBA", 1: "L"}.get(number, "RGB"))
             image.save(folder / name / f"{number}.{'JPG' if number % 4 else 'png'}")
-    (folder / "dog/cut.jpg").write_bytes((folder / "dog/2.JPG").read_bytes()[:900])
+        (folder / name / "cut.jpg").write_bytes((folder / name / "2.JPG").read_bytes()[:900])
 
 
 def write_corpus(folder, rng):
