@@ -96,7 +96,8 @@ def test_explicit_settings_are_left_alone(two_cores):
             next(reader)
             time.sleep(pause)
             assert stage(reader)["workers"] == 3
-        assert settled(lambda: stage(reader, "prefetch")["elements"]) == 72 + 4
+        until(lambda: stage(reader, "prefetch")["queue_fill"] == 1)
+        assert settled(lambda: stage(reader, "prefetch")["queued_bytes"]) == 4 * 8
 
 
 def test_a_queue_that_runs_dry_in_stalls_grows():

@@ -16,6 +16,8 @@ from feedline.runtime.cores import Account, cpu_time
 T = TypeVar("T")
 
 _BRIEF_SECONDS = 5e-5
+# A thread that makes this many switches in so short a time then estimates for a multiple of it.
+_SAMPLED_SWITCHES, _HURRIED_SECONDS, _ESTIMATED_FOR = 64, 0.05, 9
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +29,10 @@ class Tally:
     starved_seconds: float = 0.0
     """Spent meanwhile in other steps, or waiting for them."""
     is_parallel: bool = False
+    on_core: float = 1.0
+    """The part of its time that it has lately spent on a core."""
+    measured_seconds: float = 0.0
+    """How much time stands behind that figure."""
 
 
 class Queue(Protocol):
@@ -71,11 +77,20 @@ class Meter:
 class Clock:
     """A thread's. It runs for one tally at a time."""
 
-    __slots__ = ("__weakref__", "cpu", "since", "tally")
+    __slots__ = (
+        "__weakref__",
+        "cpu",
+        "estimates_until",
+        "sample_began",
+        "sampled",
+        "since",
+        "tally",
+    )
 
     def __init__(self) -> None:
         self.tally: Tally | None = None
-        self.since = self.cpu = 0.0
+        self.since = self.cpu = self.estimates_until = self.sample_began = 0.0
+        self.sampled = 0
 
     @property
     def in_parallel(self) -> bool:
@@ -84,13 +99,33 @@ class Clock:
     def switch(self, tally: Tally | None) -> Tally | None:
         """Books the time since the last switch, and gives the tally that got it."""
         now, before = perf_counter(), self.tally
-        # Asking the kernel is slow, and a thread seldom loses its core in so short a time.
-        cpu = self.cpu + now - self.since if now - self.since < _BRIEF_SECONDS else cpu_time()
-        if before:
-            before.seconds += now - self.since
-            before.cpu_seconds += cpu - self.cpu
-        self.tally, self.since, self.cpu = tally, now, cpu
+        seconds = now - self.since
+        if now >= self.estimates_until:
+            self._measure(now, seconds)
+        elif before:
+            before.seconds += seconds
+            before.cpu_seconds += seconds * before.on_core
+        self.tally, self.since = tally, now
         return before
+
+    def _measure(self, now: float, seconds: float) -> None:
+        """Asking the kernel is slow, so a thread that switches often asks only now and then."""
+        is_first, self.estimates_until = self.estimates_until > 0, 0.0
+        # A thread seldom loses its core in a brief time.
+        cpu = self.cpu + seconds if seconds < _BRIEF_SECONDS and not is_first else cpu_time()
+        if tally := self.tally:
+            used = seconds * tally.on_core if is_first else max(cpu - self.cpu, 0)
+            tally.seconds += seconds
+            tally.cpu_seconds += used
+            earlier = min(tally.measured_seconds, _HURRIED_SECONDS)
+            tally.measured_seconds = earlier + seconds
+            tally.on_core = min((tally.on_core * earlier + used) / (earlier + seconds or 1), 1)
+        self.cpu = cpu
+        if is_first or self.sampled == _SAMPLED_SWITCHES:
+            if not is_first and (took := now - self.sample_began) < _HURRIED_SECONDS:
+                self.estimates_until = now + _ESTIMATED_FOR * took
+            self.sample_began, self.sampled = now, 0
+        self.sampled += 1
 
 
 class _OwnClock(threading.local):
