@@ -101,7 +101,8 @@ def one_of(name: str, value: Any, *choices: Any) -> None:
 def file_contents(data: Any) -> None:
     """Refuses anything but one `bytes`."""
     if not is_string(data) or dtype_of(data) != BYTES:
-        raise SpecError(f"it takes the bytes of one file, found {describe(data)}")
+        hint = "; Dataset.from_files(pattern) gives each file's bytes" * is_string(data)
+        raise SpecError(f"it takes the bytes of one file, found {describe(data)}{hint}")
 
 
 def _shown(value: Any) -> str:
