@@ -9,6 +9,7 @@ import difflib
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -191,6 +192,8 @@ def operate(builder: Builder, symbol: str, left: Any, right: Any) -> Any:
         return builder.call("not", builder.call("in", left, right))
     if symbol != "in" and (is_list(left) or is_list(right)):
         raise Unsupported(f"`{symbol}` is not supported on the list from split; use np.array on it")
+    if symbol == "/" and isinstance(left, PurePath) and isinstance(right, str | PurePath):
+        return left / right
     if symbol == "%" and isinstance(left, str):
         return builder.call("str.%", left, right)
     if symbol == "in" or (is_leaf(left) and is_leaf(right)):

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePath
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -121,7 +122,7 @@ class _Tracer:
 
     def adopt(self, value: Any, name: str = "") -> Any:
         """The value that stands for a Python object."""
-        if type(value) in _PLAIN or isinstance(value, np.dtype):
+        if type(value) in _PLAIN or isinstance(value, np.dtype | PurePath):
             return value
         if value is Nested.as_dataset:
             return Name("Dataset")
