@@ -32,7 +32,7 @@ def write_files(folder):
             slots = write(path, range(10 * file, 10 * file + size), file == _DAMAGED)
             if file == _COMPRESSED and suffix in ("txt", "csv", "jsonl", "tfrecord", "tar"):
                 path.write_bytes(gzip.compress(path.read_bytes()))
-            if size or op not in ("from_image_folder", "from_sql"):
+            if size or op not in ("from_image_folder", "from_files", "from_sql"):
                 paths[op].append(str(path))
                 FILES[str(path)] = slots
     return paths
@@ -126,6 +126,14 @@ def _image_folder(path, numbers, damaged):
     return samples
 
 
+def _whole_files(path, numbers, damaged):
+    path.mkdir()
+    files = [{"path": str(path / f"{n:03}"), "data": b"f" * (n % 3)} for n in numbers]
+    for file in files:
+        (path / file["path"]).write_bytes(file["data"])
+    return files
+
+
 def _sqlite(path, numbers, damaged):
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.execute("CREATE TABLE rows (n INTEGER PRIMARY KEY, x REAL, s TEXT)")
@@ -151,6 +159,7 @@ _FORMATS = {
     "from_webdataset": (_webdataset, "tar"),
     "from_lmdb": (_lmdb, "mdb"),
     "from_image_folder": (_image_folder, "images"),
+    "from_files": (_whole_files, "files"),
     "from_sql": (_sqlite, "sqlite"),
     "load": (_saved, "saved"),
 }

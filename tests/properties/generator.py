@@ -53,7 +53,7 @@ class Generator:
         *("from_tensors", "from_tensor_slices", "random", "from_generator", "list_files"),
         *("from_text", "from_csv", "from_jsonl", "from_tfrecord", "from_tfrecord", "from_parquet"),
         *("from_numpy", "from_fixed_length", "from_webdataset", "from_lmdb", "from_image_folder"),
-        *("from_sql", "load"),
+        *("from_files", "from_sql", "load"),
     )
     STEPS = (
         *("map", "map", "map", "map", "filter", "filter", "take_while", "restructure"),
@@ -257,6 +257,9 @@ class Generator:
 
     def from_image_folder(self):
         return Recipe.source("from_image_folder", files=self.pick(*self.files["from_image_folder"]))
+
+    def from_files(self):
+        return Recipe.source("from_files", files=self.pick(*self.files["from_files"]))
 
     def from_sql(self):
         database = self.pick(*self.files["from_sql"])

@@ -155,7 +155,7 @@ class Plain:
             yield from FILES[path]
 
     from_csv = from_jsonl = from_tfrecord = from_parquet = from_numpy = from_text
-    from_fixed_length = from_webdataset = from_lmdb = from_image_folder = from_text
+    from_fixed_length = from_webdataset = from_lmdb = from_image_folder = from_files = from_text
 
     @source
     def from_sql(now, database, query):

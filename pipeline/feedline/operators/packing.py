@@ -27,7 +27,7 @@ from feedline.operators.weaving import woven
 from feedline_wire import SpecError
 
 BEST_FIT_WAIT = 4095
-_ADDED = ("segment_ids", "positions")
+ADDED = ("segment_ids", "positions")
 
 
 class Pack(Transform, op="pack"):
@@ -40,6 +40,8 @@ class Pack(Transform, op="pack"):
     drop_remainder: bool = flag(default=False)
     max_wait: int | None = integer(minimum=0, default=None)
     fills: Tree = derived()
+    adds_segments: bool = derived(True)
+    """False where nothing reads `segment_ids` or `positions`."""
 
     def prepare(self) -> Tree:
         spec = self.input.spec
@@ -50,7 +52,7 @@ class Pack(Transform, op="pack"):
                     "each element must be a 1-D array, or a dict of them of one length; found "
                     f"{spec!r}"
                 )
-            if key in _ADDED:
+            if key in ADDED:
                 raise SpecError(
                     f"it adds the key {key!r}, which the elements already have; rename theirs"
                 )
@@ -66,7 +68,7 @@ class Pack(Transform, op="pack"):
         self.settle(
             fills=_named(map_tree(lambda leaf, value: fill_value(leaf, *value), spec, values))
         )
-        added = dict.fromkeys(_ADDED, ArraySpec(np.int32))
+        added = dict.fromkeys(ADDED if self.adds_segments else (), ArraySpec(np.int32))
         return {key: leaf.with_shape((self.length,)) for key, leaf in (named | added).items()}
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
@@ -100,12 +102,7 @@ class Pack(Transform, op="pack"):
         """Rows from tokens in their final order: in segments of `sizes`, and `used[i]` in row i."""
         if not len(used):
             return Block(None, 0)
-        starts = offsets_of(sizes)[:-1]
-        firsts = np.searchsorted(starts, offsets_of(used))
-        positions = np.arange(used.sum(), dtype=np.int32)
-        positions -= starts.astype(np.int32).repeat(sizes)
-        added = run_indices(1, np.diff(firsts))[0].astype(np.int32).repeat(sizes), positions
-        columns = tokens | dict(zip(_ADDED, added, strict=True))
+        columns = tokens | (_segments(sizes, used) if self.adds_segments else {})
         if used.min() < self.length:
             check_room(len(used) * self.length * sum(v.itemsize for v in columns.values()))
             mask = leading_mask(used, np.full(len(used), self.length))
@@ -188,6 +185,15 @@ class Pack(Transform, op="pack"):
                     ordered, sizes[order], np.bincount(rows, sizes).astype(np.int64)
                 )
                 yield woven(packed, np.full(packed.rows, window), block.failures).at(state)
+
+
+def _segments(sizes: Indices, used: Indices) -> dict[str, Any]:
+    starts = offsets_of(sizes)[:-1]
+    firsts = np.searchsorted(starts, offsets_of(used))
+    positions = np.arange(used.sum(), dtype=np.int32)
+    positions -= starts.astype(np.int32).repeat(sizes)
+    numbers = run_indices(1, np.diff(firsts))[0].astype(np.int32).repeat(sizes)
+    return dict(zip(ADDED, (numbers, positions), strict=True))
 
 
 def _named(tree: Tree) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from feedline.operators.mapping import Filter, Filtering, Map, Predicate
 from feedline.operators.mixing import Mixture
 from feedline.operators.nested.flattening import OverElements
 from feedline.operators.padding import PaddedBatch
+from feedline.operators.packing import ADDED, Pack
 from feedline.operators.passing import AssertCardinality, IgnoreErrors
 from feedline.operators.selecting import Selecting
 from feedline.operators.sequencing import Concatenate, Enumerate, Repeat, Zip
@@ -91,6 +92,8 @@ def _narrowed(step: Node, kept: Paths, setting: Setting) -> tuple[Node, list[Ite
         return step if is_whole else step.replace(kept=kept), [kept]
     if is_whole:
         return step, everything
+    if isinstance(step, Pack) and step.adds_segments and not any(at[0] in ADDED for at in kept):
+        return step.replace(adds_segments=False), everything
     if isinstance(step, Predicate) and isinstance(step.fn, Function):
         return step, [kept | _read_by(step.fn)]
     if isinstance(step, _PASSING):
