@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Container, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from feedline.elements.spec import DatasetSpec
 from feedline.elements.tree import Tree, as_arguments, map_tree
@@ -40,7 +40,7 @@ def _restored(spec: Any, parameter_specs: tuple[Tree, ...], sites: list[int]) ->
     return Rewritten(parsed.parameters, parsed.region)
 
 
-def is_rewritable(fn: object) -> bool:
+def is_rewritable(fn: object) -> TypeGuard[Function]:
     """Whether it is traced, and builds no datasets: their steps are tied to its statements."""
     return isinstance(fn, Function) and not any(
         isinstance(expr.spec, DatasetSpec) or (isinstance(expr, Call) and expr.regions)

@@ -17,8 +17,8 @@ from feedline.operators.inserted import Numbered, Select
 from feedline.operators.mapping import Filter, Filtering, Map, Predicate
 from feedline.operators.mixing import Mixture
 from feedline.operators.nested.flattening import OverElements
-from feedline.operators.padding import PaddedBatch
 from feedline.operators.packing import ADDED, Pack
+from feedline.operators.padding import PaddedBatch
 from feedline.operators.passing import AssertCardinality, IgnoreErrors
 from feedline.operators.selecting import Selecting
 from feedline.operators.sequencing import Concatenate, Enumerate, Repeat, Zip
@@ -87,6 +87,7 @@ def _narrowed(step: Node, kept: Paths, setting: Setting) -> tuple[Node, list[Ite
     if isinstance(step, Map | OverElements) and isinstance(step.fn, Function):
         if not is_whole and not setting.in_last_batches:
             step = _with_fewer_results(step, kept, setting)
+        assert isinstance(step.fn, Function)
         return step, [_read_by(step.fn)]
     if isinstance(step, Select):
         return step if is_whole else step.replace(kept=kept), [kept]
@@ -156,7 +157,7 @@ def _over(step: Node, inputs: list[Node]) -> Node:
     changed = step.map_inputs(lambda _: next(following))
     if all(new.spec == old.spec for new, old in zip(inputs, step.inputs, strict=True)):
         return changed
-    if isinstance(changed, Map | OverElements | Predicate):
+    if isinstance(changed, Map | OverElements | Predicate) and isinstance(changed.fn, Function):
         changed = changed.copy(fn=for_narrower(changed.fn, inputs[0].spec))
     if isinstance(changed, Map | OverElements):
         return changed

@@ -1,4 +1,4 @@
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple
 
 from feedline.elements.spec import ArraySpec
 from feedline.expr.builder import template_key
@@ -7,12 +7,17 @@ from feedline.expr.function import Function
 from feedline.expr.paths import by_path
 from feedline.expr.rewriting import Draft, checks_of, is_rewritable, needed_for
 from feedline.graph.node import Node
-from feedline.operators.inserted import SharingFilter
+from feedline.operators.inserted import SharingFilter, Sieve
 from feedline.operators.mapping import Filter, Map
 from feedline.optimizer.estimates import COSTLY, cost_of, cost_of_work, typical_bytes
 from feedline.optimizer.setting import Setting
 
 _COST_A_BYTE = 0.25  # of handing a value on
+
+
+class _Step(NamedTuple):
+    node: Map | Filter
+    fn: Function
 
 
 class _Value(Expr):
@@ -35,37 +40,37 @@ def share_subexpressions(node: Node, setting: Setting) -> Node | None:
     Safe: the same calls on the same values give the same bits, and a row on which they fail never
     reached the later step. Random calls are never shared.
     """
-    if not _is_traced(node) or _is_traced(setting.consumer) or setting.in_last_batches:
+    if _traced(setting.consumer) or setting.in_last_batches:
         return None
-    steps = [node]
-    while _is_traced(source := steps[-1].input):
-        steps.append(source)
-    steps.reverse()
-    if sum(cost_of(step) >= COSTLY for step in steps) < 2:
+    steps: list[_Step] = []
+    while step := _traced(steps[0].node.input if steps else node):
+        steps.insert(0, step)
+    if sum(cost_of(step.node) >= COSTLY for step in steps) < 2:
         return None
     taken = _repeats(steps)
     return _handing_on(steps, taken) if any(taken) else None
 
 
-def _is_traced(node: Node | None) -> TypeGuard[Map | Filter]:
-    if not isinstance(node, Map | Filter) or node.op == "sieve" or not is_rewritable(node.fn):
-        return False
-    return not node.fn.stand_ins and (isinstance(node, Map) or node.fn.spec.shape is not None)
+def _traced(node: Node | None) -> _Step | None:
+    if not isinstance(node, Map | Filter) or isinstance(node, Sieve):
+        return None
+    if not is_rewritable(fn := node.fn) or fn.stand_ins:
+        return None
+    return _Step(node, fn) if isinstance(node, Map) or fn.spec.shape is not None else None
 
 
-def _repeats(steps: list[Map | Filter]) -> list[dict[Expr, _Value]]:
+def _repeats(steps: list[_Step]) -> list[dict[Expr, _Value]]:
     """For each step, the expressions that it had better take from an earlier one."""
     known: dict[Any, _Value] = {}
-    element = {at: Expr() for at in by_path(steps[0].input.spec)}
-    taken = []
-    for index, step in enumerate(steps):
-        fn: Function = step.fn
+    element = {at: Expr() for at in by_path(steps[0].node.input.spec)}
+    taken: list[dict[Expr, _Value]] = []
+    for index, (step, fn) in enumerate(steps):
         values: dict[Expr, Any] = {leaf: element[at] for at, leaf in by_path(fn.element).items()}
 
         def valued(leaf: Any, values: dict[Expr, Any] = values) -> Any:
             return values.get(leaf, leaf) if isinstance(leaf, Expr) else leaf
 
-        repeats = {}
+        repeats: dict[Expr, _Value] = {}
         for call in fn.region.statements:
             if not isinstance(call, Call) or call.primitive.random:
                 continue
@@ -90,16 +95,16 @@ def _pays(call: Call) -> bool:
     )
 
 
-def _handing_on(steps: list[Map | Filter], taken: list[dict[Expr, _Value]]) -> Node:
+def _handing_on(steps: list[_Step], taken: list[dict[Expr, _Value]]) -> Node:
     """While values are under way, an element is the pair of the usual one and a tuple of them."""
     shared = list(dict.fromkeys(value for each in taken for value in each.values()))
-    node, arriving = steps[0].input, list[_Value]()
-    for index, step in enumerate(steps):
+    node, arriving = steps[0].node.input, list[_Value]()
+    for index, (step, fn) in enumerate(steps):
         leaving = [value for value in shared if value.step <= index < value.last_read]
         if not arriving and not leaving:
             node = step.copy(input=node)
             continue
-        fn, draft = step.fn, Draft(node.spec)
+        draft = Draft(node.spec)
         element, carried = draft.element if arriving else (draft.element, ())
         at_hand = dict(zip(arriving, carried, strict=True))
         made = [value for value in leaving if value.step == index]
