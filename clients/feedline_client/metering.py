@@ -73,7 +73,7 @@ class Meter:
         self._is_running = True
         self._passing.start()
         subscription = self._reading.subscription
-        reporting.follow(subscription, self._reading.id, self._report)
+        reporting.follow(subscription, self._reading.id, self._report, lambda: not self._is_running)
         if subscription.progress:
             self._bar = ProgressBar(subscription, self._report)
 
@@ -87,9 +87,8 @@ class Meter:
         return -(-self._position // self._reading.subscription.stride)
 
     def _report(self) -> dict[str, Any]:
-        ended, waiting = not self._is_running, self._waiting.seconds
+        waiting = self._waiting.seconds
         return {
-            "ended": ended,
             "epoch": self._reading.epoch,
             "position": self._position,
             "step": self._step,

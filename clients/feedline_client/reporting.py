@@ -23,7 +23,7 @@ from feedline_wire import FeedlineError, NotFoundError
 Report = Callable[[], dict[str, Any]]
 
 _FIRST_SECONDS, _USUAL_SECONDS = 0.5, 1.0
-_REPORTS_A_SECOND = 32  # of all ranks of a job together
+_REPORTS_A_SECOND = 8  # of all passes in this process
 _TIMEOUT_SECONDS, _EXIT_SECONDS = 2.0, 0.2
 _ATTEMPTS = 4  # a load balancer may pick a replica that does not hold the stream
 
@@ -33,25 +33,34 @@ class _Followed:
     subscription: Subscription
     id: str
     report: Report
-    due: float
+    has_ended: Callable[[], bool]
+    reported_at: float
+    interval: float = _FIRST_SECONDS
+    """After the first report, what the server asks for."""
 
-    def send_if_due(self, is_last: bool) -> bool:
+    def due(self, least_interval: float) -> float:
+        return self.reported_at + max(self.interval, least_interval)
+
+    def send_if_due(self, least_interval: float, is_last: bool) -> bool:
         """Tells whether there will be more to report."""
-        report = self.report() | ({"ended": True} if is_last else {})
-        if report["ended"] or time.monotonic() >= self.due:
-            interval = max(_USUAL_SECONDS, self.subscription.world_size / _REPORTS_A_SECOND)
-            self._send(report | {"interval": interval})
-            self.due = time.monotonic() + interval
-        return not report["ended"]
+        ended = is_last or self.has_ended()
+        if ended or time.monotonic() >= self.due(least_interval):
+            self.interval = max(self.interval, _USUAL_SECONDS)
+            self._send({"ended": ended, "interval": max(least_interval, _USUAL_SECONDS)})
+            self.reported_at = time.monotonic()
+        return not ended
 
-    def _send(self, report: dict[str, Any]) -> None:
+    def _send(self, about: dict[str, Any]) -> None:
         api = copy.copy(self.subscription.api)
         api.closed, api.timeout = False, _TIMEOUT_SECONDS  # the last report follows `close`
+        body = json.dumps(self.report() | about).encode()
         with suppress(FeedlineError):
             path = path_of(self.subscription.pipeline, f"/readers/{self.id}/report")
             for _ in range(_ATTEMPTS):
                 with suppress(NotFoundError):
-                    run(api.call("POST", path, json.dumps(report).encode()))
+                    match run(api.call("POST", path, body)):
+                        case {"interval": int(seconds) | float(seconds)}:
+                            self.interval = seconds
                     return
 
 
@@ -74,11 +83,12 @@ class _Reporter:
     def _run(self) -> None:
         passes: list[_Followed] = []
         while True:
-            due = min((each.due for each in passes), default=0)
+            least = len(passes) / _REPORTS_A_SECOND
+            due = min((each.due(least) for each in passes), default=0)
             with suppress(queue.Empty):
                 if new := self.news.get(timeout=max(due - time.monotonic(), 0)):
                     passes.append(new)
-            passes = [each for each in passes if each.send_if_due(self.is_exiting)]
+            passes = [each for each in passes if each.send_if_due(least, self.is_exiting)]
             with self._lock:
                 if not passes and self.news.empty():
                     self.thread = None
@@ -93,9 +103,11 @@ def _reporter() -> _Reporter:
     return _reporters.setdefault(os.getpid(), _Reporter())
 
 
-def follow(subscription: Subscription, id: str, report: Report) -> None:
-    """Sends a pass's report now and again, until one says that it has ended."""
-    _reporter().follow(_Followed(subscription, id, report, time.monotonic() + _FIRST_SECONDS))
+def follow(
+    subscription: Subscription, id: str, report: Report, has_ended: Callable[[], bool]
+) -> None:
+    """Sends a pass's report now and again, and once more when it has ended."""
+    _reporter().follow(_Followed(subscription, id, report, has_ended, time.monotonic()))
 
 
 def hurry() -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import anyio
 import pytest
@@ -112,12 +113,23 @@ def test_reports_are_checked_and_never_count_backwards(server, client):
         assert http.post(path, json=report | {"waiting_seconds": 1}).status_code == 404
         http.get(f"/pipelines/{id}/stream?stream=mine")
         for waited in (1, 0.5):
-            assert http.post(path, json=report | {"waiting_seconds": waited}).status_code == 204
+            answer = http.post(path, json=report | {"waiting_seconds": waited})
+            assert answer.json() == {"interval": 1}
         for waited in ("NaN", -1, None):
             refusal = http.post(path, json=report | {"waiting_seconds": waited})
             assert refusal.status_code == 422
             assert "`waiting_seconds` of the report" in refusal.json()["detail"]
     assert client.stats(id)["readers"][0]["waiting_seconds"] == 1
+
+
+def test_a_server_with_many_streams_asks_for_fewer_reports(server, client):
+    id = register(client, numbers(), batches(1000))
+    with ExitStack() as streams, server.http() as http:
+        for _ in range(30):
+            streams.enter_context(client.stream(id))
+        path = f"/pipelines/{id}/readers/{client.stats(id)['readers'][0]['id']}/report"
+        answer = http.post(path, json={"seconds": 1, "waiting_seconds": 0, "position": 0})
+    assert answer.json()["interval"] >= 1.5
 
 
 def test_the_progress_bar_counts_steps_from_where_it_resumes(client, capsys):

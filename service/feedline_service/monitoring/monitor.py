@@ -20,6 +20,8 @@ from feedline_service.streaming import Sender
 from feedline_wire import NotFoundError
 
 _SAMPLE_SECONDS = 1.0
+# With more streams than these, each is heard and sampled less often than once a second.
+_REPORTS_A_SECOND, _SAMPLES_A_SECOND = 20, 100
 _MOST_IDLE_WATCHES = 256
 _OPENED = ("rank", "world_size", "epoch", "position", "transport", "address", "reconnects")
 _SENT = ("rank", "elements", "bytes", "seconds")
@@ -57,12 +59,15 @@ class Monitor:
                 else:
                     logs.log("stream closed", **_facts(reader, _SENT))
 
-    def hear(self, id: str, stream: str, report: Report) -> None:
+    def hear(self, id: str, stream: str, report: Report, open_streams: int) -> float:
+        """Gives the seconds until the next report is wanted."""
         watch = self.watches.get(id)
         if watch is None or stream not in watch.readers:
             raise NotFoundError(f"this server has no stream {stream!r:.80} of {id!r:.80}")
+        report.interval = max(report.interval, open_streams / _REPORTS_A_SECOND)
         watch.readers[stream].hear(report)
         self._keep_sampling(watch)
+        return report.interval
 
     def readings(self, ids: Iterable[str]) -> dict[str, Readings]:
         return {id: self.watches[id].readings() for id in ids if id in self.watches}
@@ -80,15 +85,17 @@ class Monitor:
         self.watches.move_to_end(id)
         return self.watches[id]
 
-    def _keep_sampling(self, watch: Watch) -> None:
+    def _keep_sampling(self, watch: Watch, delay: float = _SAMPLE_SECONDS) -> None:
         if not self._sampled:
-            asyncio.get_running_loop().call_later(_SAMPLE_SECONDS, self._sample)
+            asyncio.get_running_loop().call_later(delay, self._sample)
         self._sampled.add(watch)
 
     def _sample(self) -> None:
         watches, self._sampled = self._sampled, set()
-        for watch in filter(Watch.sample, watches):
-            self._keep_sampling(watch)
+        live = {watch: watch.sample() for watch in watches}
+        delay = max(_SAMPLE_SECONDS, sum(live.values()) / _SAMPLES_A_SECOND)
+        for watch in filter(live.get, live):
+            self._keep_sampling(watch, delay)
 
 
 def _parameter(request: HTTPConnection, name: str, form: re.Pattern[str]) -> str | None:

@@ -26,7 +26,7 @@ class Report(BaseModel):
     fetching_seconds: _Seconds = Field(default=0, description="The client read from the server.")
     silent_seconds: _Seconds = Field(default=0, description="Of that, there were no bytes to read.")
     position: _Count = Field(description="As in a checkpoint after the elements taken.")
-    interval: float = Field(default=1, gt=0, le=3600, description="Seconds until the next report.")
+    interval: float = Field(default=1, gt=0, le=1e6, description="The least time to the next one.")
     ended: bool = False
 
     def follows(self, last: Self) -> bool:

@@ -34,9 +34,8 @@ class Finding(NamedTuple):
 
 def find_limit(readers: Sequence[Reader]) -> Finding | None:
     """Judges the present readers, or else the last ones. None if there is too little to go by."""
-    known = [
-        r for r in readers if r.lately().reported_seconds or r.lately().seconds > _LEAST_SECONDS
-    ]
+    lately = {reader: reader.lately() for reader in readers}
+    known = {r: t for r, t in lately.items() if t.reported_seconds or t.seconds > _LEAST_SECONDS}
     if not known:
         return None
     is_live = any(reader.is_live for reader in readers)
@@ -47,18 +46,18 @@ def find_limit(readers: Sequence[Reader]) -> Finding | None:
     return Finding(_limit(worst), worst, is_live)
 
 
-def _seats(readers: Sequence[Reader]) -> dict[Seat, Totals]:
+def _seats(readers: dict[Reader, Totals]) -> dict[Seat, Totals]:
     """The latest readers, with the ranks that finished before them and their last short epochs."""
     latest = [r for r in readers if r.is_live] or [max(readers, key=lambda r: r.last_seen)]
     taken = {(reader.world_size, reader.rank) for reader in latest}
     worlds, began = {world for world, _ in taken}, min(reader.began for reader in latest)
     recently = max(reader.last_seen for reader in latest) - _LEAST_SECONDS
     seats: defaultdict[Seat, list[Totals]] = defaultdict(list)
-    for reader in readers:
+    for reader, totals in readers.items():
         seat = reader.world_size, reader.rank
         since = recently if seat in taken else min(began, recently)
         if reader.is_live or (reader.world_size in worlds and reader.last_seen >= since):
-            seats[seat].append(reader.lately())
+            seats[seat].append(totals)
     # A stream that was left open, as in a notebook, must not dilute the one that took its place.
     return {
         seat: Totals.sum(list(filter(_is_moving, parts)) or parts) for seat, parts in seats.items()

@@ -59,7 +59,10 @@ class Watch:
 
     @contextmanager
     def serving(self, reader: Reader, plan: Plan) -> Iterator[None]:
-        if plan is not self._plan() or time.monotonic() - self._history[-1].time > _PAUSE_SECONDS:
+        is_new = time.monotonic() - self._history[-1].time > _PAUSE_SECONDS
+        if plan is not self._plan() or (
+            is_new and not any(r.is_live for r in self.readers.values())
+        ):
             self._begin_window(plan)
         self.readers[reader.id] = reader
         try:
@@ -68,8 +71,8 @@ class Watch:
             for ended in self._ended()[:-_MOST_ENDED]:
                 _add(self._retired, self.readers.pop(ended.id))
 
-    def sample(self) -> bool:
-        """Moves the windows on, and tells whether anyone still reads."""
+    def sample(self) -> int:
+        """Moves the windows on, and tells how many still read."""
         live = [reader for reader in self.readers.values() if reader.is_live]
         for reader in live:
             reader.sample()
@@ -78,7 +81,7 @@ class Watch:
             history.append(Sample(time.monotonic(), plan.stats.stages()))
             while history[-1].time - history[1].time >= WINDOW_SECONDS:
                 history.popleft()
-        return bool(live)
+        return len(live)
 
     def readings(self) -> Readings:
         ranks, readers = self._retired.copy(), list(self.readers.values())

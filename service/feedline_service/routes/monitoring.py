@@ -74,16 +74,17 @@ async def sample(pipeline: str, request: Request, service: Served) -> Response:
     return Response(text, media_type="application/json")
 
 
-@router.post("/pipelines/{id}/readers/{stream}/report", status_code=204)
-async def report(id: str, stream: str, request: Request, service: Served) -> None:
-    """Takes a client's account of how long its trainer has waited."""
+@router.post("/pipelines/{id}/readers/{stream}/report")
+async def report(id: str, stream: str, request: Request, service: Served) -> Response:
+    """Takes a client's account of its trainer's waits, and says when to report again."""
     try:
         report = Report.model_validate_json(await bodies.read_body(request))
     except ValidationError as error:
         fault = error.errors()[0]
         what = f"`{fault['loc'][0]}` of the report" if fault["loc"] else "the report"
         raise SpecError(f"{what}: {fault['msg']}") from None
-    service.monitor.hear(id, stream, report)
+    interval = service.monitor.hear(id, stream, report, service.streams.taken)
+    return json_response({"interval": interval})
 
 
 async def _all_readings(service: Service) -> tuple[list[dict[str, Any]], dict[str, Readings]]:
