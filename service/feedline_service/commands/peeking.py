@@ -1,17 +1,20 @@
 """What `feedline peek` prints."""
 
 import codecs
+import json
 import re
 import sys
+import textwrap
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from feedline.elements.tree import Tree
+from feedline.elements.tree import Tree, map_tree
 from feedline.graph.scope import Scope
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.remote import urls
+from feedline.sources.tables.targets import Table
 from feedline_service.commands.formats import is_object
 from feedline_service.commands.starters import recognise
 from feedline_service.commands.terminal import printable, say, show
@@ -49,7 +52,13 @@ def _holds_spec(path: Path) -> bool:
 def show_first(element_spec: Tree, elements: Iterable[Any], count: int) -> None:
     show(element_spec)
     for element in islice(elements, count):
-        show(element)
+        show(map_tree(_brief, element))
+
+
+def _brief(leaf: Any) -> Any:
+    """Escaped bytes tell little beyond their format."""
+    is_binary = isinstance(leaf, bytes) and len(leaf) > 64 and not leaf.isascii()
+    return leaf[:24] + b"... (%d bytes)" % len(leaf) if is_binary else leaf
 
 
 def show_data(
@@ -60,11 +69,19 @@ def show_data(
         starter, dataset = recognise(place, table)
     if starter.warning:
         print(printable(starter.warning), file=sys.stderr)
+    if isinstance(dataset.node, Table) and (names := dataset.node.unfillable):
+        mend = json.dumps({"defaults": dict.fromkeys(names, -1)})[1:-1]
+        warning = (
+            f"warning: rows with a gap in {', '.join(names)} will fail; add {mend} or the like"
+        )
+        print(printable(warning), file=sys.stderr)
     if spec_only:
         print(starter.spec)
         return
     size = dataset.cardinality()
     say(f"{place}: {starter.title}" + f", {size:,} element{'s' * (size != 1)}" * (size >= 0))
+    if names := getattr(dataset, "class_names", None):
+        say(f"{len(names):,} classes: {textwrap.shorten(', '.join(names), 400)}")
     say("\nElement spec and first elements:")
     try:
         show_first(dataset.element_spec, dataset, count)

@@ -92,6 +92,8 @@ def _starters(place: str, table: str | None) -> Iterator[Starter]:
     if table is not None:
         raise SpecError(f"--table is for SQLite files, and {place} holds {_TITLES[ops[0]]}")
     counted = f" ({len(paths):,} of {len(listing):,} files)" if len(listing) > 1 else ""
+    if other := min({*listing.paths} - {*paths}, default=None):
+        counted += f", without other kinds such as {PurePath(other).name}"
     yield from _readings(ops, _naming(place, ops[0], ending, paths), counted)
     if len(paths) > 1:
         yield from _readings(ops, paths[0], " (the first file)")
@@ -139,7 +141,12 @@ def _main_files(listing: Listing) -> tuple[list[str], str, list[str]]:
             "binary records of one size, and list_files gives paths to a function of yours"
         )
     # Beside other data, text is a README or a licence, and JSON describes a dataset.
-    return min(found, key=lambda kind: kind[0] == ["from_text"] or kind[1] == ".json")
+    main = min(found, key=lambda kind: kind[0] == ["from_text"] or kind[1] == ".json")
+    if main[0][0] == "from_jsonl":  # a corpus mixes .jsonl, .json.gz and .jsonl.zst
+        alike = (kind for kind in found if kind[0] == main[0] and kind[1] != ".json")
+        chosen = {path for kind in (main, *alike) for path in kind[2]}
+        return main[0], main[1], [path for path in listing.paths if path in chosen]
+    return main
 
 
 def _naming(place: str, op: str, ending: str, paths: list[str]) -> str | list[str]:
