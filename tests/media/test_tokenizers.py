@@ -126,3 +126,13 @@ def test_files_are_confined_to_the_data_folders(tmp_path):
         for path in ("../vocab.txt", "link.txt", str(tmp_path)):
             with pytest.raises(fl.AccessError, match="outside the folders"):
                 words.map(f"lambda s: fl.text.lookup(s, {path!r})")
+
+
+def test_a_path_object_travels_as_its_text(tmp_path):
+    ids = save(file := tmp_path / "tokenizer.json")
+    texts = fl.Dataset.from_list(TEXTS)
+    for dataset in (
+        texts.map(lambda s: fl.text.tokenize(s, file)),
+        texts.map(lambda s: fl.text.tokenize(s, tmp_path / "tokenizer.json")),
+    ):
+        assert [row.tolist()[1:] for row in fl.Dataset.from_spec(dataset.to_spec())] == ids
