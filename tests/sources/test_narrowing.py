@@ -1,11 +1,14 @@
 """Sources and parsers that the optimizer narrows to the keys in use."""
 
+import random
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import feedline as fl
+from feedline.sources.stored import StoredFile
 from feedline.sources.tables.targets import Table
 from tests.sources.test_tables import as_arrow, as_csv, as_jsonl, as_parquet, as_sqlite
 from tests.support.containers import shard_bytes
@@ -78,3 +81,23 @@ def test_a_source_starts_at_any_position_that_it_has_a_state_for(write, tmp_path
         whole = list(map(repr, slots(node)))
         for position in range(len(whole) + 2):
             assert list(map(repr, slots(node, (node.state_at(position), 0)))) == whole[position:]
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+@pytest.mark.parametrize("odd", [{}, {"nothing": [None] * 3}])
+def test_only_the_wanted_buffers_of_an_arrow_batch_are_read(
+    tmp_path, monkeypatch, compression, odd
+):
+    nested = {"s": [{"x": [1], "y": "p"}] * 3, "d": pa.array(list("uvu")).dictionary_encode()}
+    table = pa.table({**odd, **nested, "big": [random.Random(0).randbytes(1 << 18)] * 3, **TABLE})
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_file(tmp_path / "table", table.schema, options=options) as writer:
+        writer.write_table(table, 2)
+    whole = fl.Dataset.from_parquet(tmp_path / "table")
+    expected, sizes, read_into = rows(whole), [], StoredFile.read_into
+    monkeypatch.setattr(
+        StoredFile, "read_into", lambda *given: sizes.append(read_into(*given)) or sizes[-1]
+    )
+    for name in "sdabc":
+        assert rows(fl.Dataset(whole.node.narrowed([name]))) == [{name: r[name]} for r in expected]
+    assert (sum(sizes) < 1 << 18) == (not odd)

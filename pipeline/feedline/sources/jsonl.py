@@ -20,6 +20,7 @@ from feedline.sources import lines
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, as_bytes, buffers_of
+from feedline.sources.small_files import Alike
 from feedline.sources.streams import Stream
 from feedline.sources.tables import arrow, sampling
 from feedline.sources.tables.kinds import GAP, ITEM, LIST, NULL, STRUCT, Kind, merged
@@ -51,6 +52,9 @@ class FromJsonl(Table, FileSource, op="from_jsonl"):
 
     def begin(self, stream: Stream) -> tuple[bool, int]:
         return lines.ends_in_lone_cr(stream.peek(HEAD_BYTES)), 0
+
+    def alike(self, head: bytes, layout: bool, passed: int) -> Alike | None:
+        return None if layout else Alike(head, layout, passed, b"")
 
     def cut(self, stream: Stream, layout: bool, size: int) -> Cut:
         data = lines.peek_lines(stream, size)

@@ -21,6 +21,7 @@ TOO_LONG = f"the line is longer than the limit of {LINE_LIMIT >> 20} MiB"
 NOT_UTF8 = "is not valid text; give the file's `encoding`, such as 'cp1252' or 'utf-16'"
 LF, CR = b"\n\r"
 
+_LONG_LINE = 1 << 10  # from here on, a search for each end is quicker than a pass for all
 _STEP_BYTES = 1 << 16
 _STRIP_BYTES = 1 << 18  # stays in the cache
 
@@ -63,7 +64,12 @@ def line_ends(data: bytes, lone_cr: bool) -> Indices:
     """The offset after each line end. A CR at the very end may yet be followed by LF."""
     array, found = as_bytes(data), [NO_INDICES]
     lone_cr = lone_cr and CR in data
-    for start in range(0, len(array), _STRIP_BYTES):
+    long, at = [], 0
+    while not lone_cr and (end := data.find(LF, at)) >= at + _LONG_LINE:
+        long.append(at := end + 1)
+    if long:
+        found.append(np.array(long, np.int64))
+    for start in range(at, len(array), _STRIP_BYTES):
         strip = array[start : start + _STRIP_BYTES + 1]
         ends = strip == LF
         if lone_cr:

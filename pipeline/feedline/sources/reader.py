@@ -5,7 +5,7 @@ A format supplies `begin`, `cut` and `decode`. A cursor is (place in the order o
 offset in that file's contents, position there).
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import pairwise
@@ -31,13 +31,14 @@ from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed,
 from feedline.sources.listing import Listing, files_argument
 from feedline.sources.patterns import Selection
 from feedline.sources.records import Records, join_records
+from feedline.sources.small_files import Alike
 from feedline.sources.stored import StoredFile, can_scatter, read_whole
 from feedline.sources.streams import Damaged, FileStream, Stream
 from feedline_wire import DataError
 
 _GROWTH = 8
 _REMOTE_READ_ROWS, _REMOTE_READ_BYTES = 128, 16 << 20
-_MOST_JOINED = 256  # small files in one chunk
+_MOST_JOINED, _MOST_ALIKE = 256, 1024  # small files in one chunk
 
 
 class Cut(NamedTuple):
@@ -54,6 +55,13 @@ class Chunk(NamedTuple):
     cursor: Cursor
     files: Indices | None = None
     """For large records that are not yet read, the file that each one's start and stop are in."""
+
+
+def _limited(chunk: Chunk, limit: int) -> Iterator[Chunk]:
+    records, layout, cursor, files = chunk
+    for skip in range(0, records.size, limit):
+        some = None if files is None else files[skip : skip + limit]
+        yield Chunk(records.slice(skip, skip + limit), layout, cursor.after(skip), some)
 
 
 class ListedSource(Node):
@@ -125,6 +133,10 @@ class FileSource(TaskSource, ListedSource):
         """The columns of some records, none known to be bad. It runs on several threads."""
         raise NotImplementedError
 
+    def alike(self, head: bytes, layout: Any, passed: int) -> Alike | None:
+        """For a format of lines, if `begin` would give the same for any file with this head."""
+        return None
+
     def large_cut(self, stream: FileStream, size: int) -> Records | None:
         """Consumes about `size` bytes of sound and large records, unread, where it is simple."""
         return None
@@ -187,37 +199,64 @@ class FileSource(TaskSource, ListedSource):
 
     def _chunks(self, ctx: Context, state: Any) -> Iterator[Chunk]:
         order: list[int] = self.file_order(ctx).tolist()
-        pace = ctx.pace(self)
-        size = HEAD_BYTES if pace.rows == 1 else 2 * CHUNK_BYTES
         first, offset, position = state or (0, 0, 0)
-        for place, whole in enumerate(self.small_files(order[first:]), first):
-            file = order[place]
-            with self.open_file(file, whole) as stream:
-                try:
-                    layout, passed = self.begin(stream)
-                except Damaged as error:
-                    failed = self._placed(Records.failed(str(error)), file, 1)
-                    yield Chunk(failed, None, Cursor((place, 0, 0)))
+        alike, since, pace = None, first, ctx.pace(self)
+
+        def release() -> Iterator[Chunk]:
+            done = 0
+            for records, files in alike.take(self.next_cut) if alike else ():
+                ctx.check_cancelled()
+                placed, cursor = self._placed(records, files, 0), Cursor((since, 0, 0), done)
+                yield from _limited(Chunk(placed, alike.layout, cursor), pace.limit)
+                done += records.size
+
+        try:
+            for place, whole in enumerate(self.small_files(order[first:]), first):
+                if alike is not None and whole is not None and alike.add(order[place], whole):
+                    if len(alike) >= min(since - first, _MOST_ALIKE) or alike.nbytes > CHUNK_BYTES:
+                        yield from release()
+                        since = place + 1
                     continue
-                if place == first and offset:
-                    stream.advance(max(offset - stream.offset, 0))
-                else:
-                    position = passed + 1
-                while True:
-                    ctx.check_cancelled()
-                    start = (place, stream.offset, position)
-                    large = self._large(stream, size) if whole is None else None
-                    cut = Cut(large, large.size) if large else self.next_cut(stream, layout, size)
-                    if cut is None:
-                        break
-                    records = self._placed(cut.records, file, position)
-                    pace.record(max(records.size, 1), stream.offset - start[1])
-                    for skip in range(0, records.size, pace.limit):
-                        piece = records.slice(skip, skip + pace.limit)
-                        files = np.full(piece.size, file) if large else None
-                        yield Chunk(piece, layout, Cursor(start, skip), files)
-                    position += cut.passed
-                    size = min(size * _GROWTH, 2 * CHUNK_BYTES)
+                yield from release()
+                start = (place, offset, position) if place == first else (place, 0, 0)
+                since = place + 1
+                alike = yield from self._file_chunks(ctx, order[place], whole, start)
+        except Exception:
+            yield from release()  # what came before a failed read still arrives
+            raise
+        yield from release()
+
+    def _file_chunks(
+        self, ctx: Context, file: int, whole: bytes | None, start: tuple[int, int, int]
+    ) -> Generator[Chunk, None, Alike | None]:
+        """Ends with a holder for the small files that follow, if they may be like this one."""
+        (place, offset, position), pace = start, ctx.pace(self)
+        size = HEAD_BYTES if pace.rows == 1 else 2 * CHUNK_BYTES
+        with self.open_file(file, whole) as stream:
+            try:
+                layout, passed = self.begin(stream)
+            except Damaged as error:
+                failed = self._placed(Records.failed(str(error)), file, 1)
+                yield Chunk(failed, None, Cursor((place, 0, 0)))
+                return None
+            head = whole[: stream.offset] if whole and isinstance(stream, FileStream) else None
+            if offset:
+                stream.advance(max(offset - stream.offset, 0))
+            else:
+                position = passed + 1
+            while True:
+                ctx.check_cancelled()
+                start = (place, stream.offset, position)
+                large = self._large(stream, size) if whole is None else None
+                cut = Cut(large, large.size) if large else self.next_cut(stream, layout, size)
+                if cut is None:
+                    return None if head is None else self.alike(head, layout, passed)
+                records = self._placed(cut.records, file, position)
+                pace.record(max(records.size, 1), stream.offset - start[1])
+                files = np.full(records.size, file) if large else None
+                yield from _limited(Chunk(records, layout, Cursor(start), files), pace.limit)
+                position += cut.passed
+                size = min(size * _GROWTH, 2 * CHUNK_BYTES)
 
     def _large(self, stream: Stream, size: int) -> Records | None:
         if stream.finished or not isinstance(stream, FileStream) or not can_scatter(self.listing):

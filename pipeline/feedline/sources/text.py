@@ -1,6 +1,7 @@
 """`from_text`: one `str` for each line."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from feedline.expr.outcome import Outcome
 from feedline.sources import lines
 from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut, FileSource
-from feedline.sources.records import Records, as_bytes
+from feedline.sources.records import Records, are_large, as_bytes, objects
+from feedline.sources.small_files import Alike
 from feedline.sources.streams import Stream
 
 
@@ -33,6 +35,9 @@ class FromText(FileSource, op="from_text"):
     def begin(self, stream: Stream) -> tuple[bool, int]:
         return lines.ends_in_lone_cr(stream.peek(HEAD_BYTES)), 0
 
+    def alike(self, head: bytes, layout: bool, passed: int) -> Alike | None:
+        return None if layout else Alike(head, layout, passed, b"")
+
     def cut(self, stream: Stream, layout: bool, size: int) -> Cut:
         data = lines.peek_lines(stream, size)
         return lines.cut_at(stream, data, lines.line_ends(data, layout), layout)
@@ -43,6 +48,13 @@ class FromText(FileSource, op="from_text"):
             stops -= (
                 (data[stops] == lines.LF) & (data[stops - 1] == lines.CR) & (stops > records.starts)
             )
+        if are_large(records.starts, stops):  # they become the very objects that the user gets
+            view, spans = (
+                memoryview(records.data),
+                zip(records.starts.tolist(), stops.tolist(), strict=True),
+            )
+            with suppress(UnicodeDecodeError):
+                return Outcome(objects([str(view[a:b], "utf-8") for a, b in spans]), {})
         strings, invalid = lines.as_strings(records._replace(stops=stops).as_binary())
         if invalid:
             strings = strings.take(np.delete(np.arange(records.size), invalid))

@@ -4,8 +4,11 @@ Arrow would read every batch to count its rows. So the few numbers that locate t
 from the messages' headers, which are FlatBuffers tables; Arrow decodes all the rest.
 """
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,8 @@ pa = lazy("pyarrow")
 
 FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff" * 4
 _SCHEMA, _DICTIONARY, _BATCH = 1, 2, 3
+_UNCOUNTED = r"null|\w+_union|run_end|(string|binary)_view"
+_READ_WHOLE = 1 << 18
 
 Span = tuple[int, int]
 
@@ -58,6 +63,7 @@ class _Message(NamedTuple):
     type: int
     header: _Fields
     span: Span
+    body_size: int
 
 
 def _message(file: StoredFile, offset: int) -> _Message | None:
@@ -68,9 +74,9 @@ def _message(file: StoredFile, offset: int) -> _Message | None:
         return None
     if length <= file.size - offset - skipped:
         fields = _Fields.root(file.read_at(offset + skipped, length))
-        size = skipped + length + fields.number(3, "Q")
+        size = skipped + length + (body := fields.number(3, "Q"))
         if size <= file.size - offset:
-            return _Message(fields.number(1, "B"), fields.inner(2), (offset, size))
+            return _Message(fields.number(1, "B"), fields.inner(2), (offset, size), body)
     raise Damaged("the Arrow file ends inside a batch; it has been cut short")
 
 
@@ -111,7 +117,7 @@ class IpcLayout(Layout):
     def _note(self, file: StoredFile, messages: Iterator[_Message]) -> None:
         dictionaries: dict[int, tuple[Span, ...]] = {}
         current: tuple[Span, ...] = ()
-        for type, header, span in messages:
+        for type, header, span, _ in messages:
             if type == _SCHEMA and not span[0]:
                 self._head = file.read_at(*span)
             elif type == _DICTIONARY:
@@ -134,9 +140,11 @@ class IpcLayout(Layout):
         buffer = pa.allocate_buffer(len(self._head) + sum(size for _, size in spans))
         view, filled = memoryview(buffer).cast("B"), len(self._head)
         view[:filled] = self._head
-        for offset, size in spans:
-            filled += file.read_into(offset, view[filled : filled + size])
         fields = [self.schema.get_field_index(name) for name in names] or [0]
+        for offset, size in spans:
+            for start, stop in self._needed(file, offset, size, fields):
+                file.read_into(offset + start, view[filled + start : filled + stop])
+            filled += size
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         with as_damage(f"record batch {groups[0] + 1}"):
             table = pa.ipc.open_stream(buffer, options=options).read_all()
@@ -145,16 +153,44 @@ class IpcLayout(Layout):
                 check_values(column)
             return table
 
+    def _needed(self, file: StoredFile, offset: int, size: int, fields: list[int]) -> list[Span]:
+        """Where the parts of a message that Arrow looks at for these fields start and stop."""
+        firsts = self._first_buffers if len(fields) < len(self.schema) else None
+        message = _message(file, offset) if firsts and size > _READ_WHOLE else None
+        if not firsts or not message or message.type != _BATCH:
+            return [(0, size)]
+        try:
+            starts, sizes = (message.header.column(2, 2, word).tolist() for word in (0, 1))
+        except (struct.error, ValueError):  # Arrow will tell what is wrong
+            return [(0, size)]
+        body = size - message.body_size
+        if len(starts) != firsts[-1] or min(starts + sizes) < 0:
+            return [(0, size)]
+        wanted = (range(firsts[field], firsts[field + 1]) for field in fields)
+        ends = (
+            (min(starts[b] for b in own), max(starts[b] + sizes[b] for b in own)) for own in wanted
+        )
+        return [(0, body), *((min(body + a, size), min(body + b, size)) for a, b in ends)]
+
+    @cached_property
+    def _first_buffers(self) -> list[int] | None:
+        """The number of each field's first buffer, unless a type has no plain count of them."""
+        arrays = [_arrays(field.type) for field in self.schema]
+        if any(re.match(_UNCOUNTED, str(type)) for own in arrays for type in own):
+            return None
+        return [0, *accumulate(sum(type.num_buffers for type in own) for own in arrays)]
+
     def stated_kinds(self, file: StoredFile, names: Sequence[str]) -> dict[str, tuple[Kind, bool]]:
         stated, place = {}, 0
         for field in self.schema if self.rows else ():
             if pa.types.is_primitive(field.type) and place < self._gaps.size:
                 gaps = bool(self._gaps[place])
                 stated[field.name] = Kind(gaps=gaps), not gaps
-            place += _count_arrays(field.type)
+            place += len(_arrays(field.type))
         return stated
 
 
-def _count_arrays(type: Any) -> int:
+def _arrays(type: Any) -> list[Any]:
+    """The types of the arrays that a column is stored as, depth first."""
     type = getattr(type, "storage_type", type)
-    return 1 + sum(_count_arrays(type.field(index).type) for index in range(type.num_fields))
+    return [type, *(each for n in range(type.num_fields) for each in _arrays(type.field(n).type))]

@@ -25,7 +25,7 @@ _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 class ParquetLayout(Layout):
-    def __init__(self, file: StoredFile) -> None:
+    def __init__(self, file: StoredFile, wanted: Sequence[str] | None) -> None:
         self._statistics: list[list[Statistics]] | None = None
         with as_damage("the Parquet footer"):
             self._metadata = metadata = pq.read_metadata(file)
@@ -34,10 +34,17 @@ class ParquetLayout(Layout):
             self._int96_unit = "us" if by_spark else "ns"
             self.schema = self._open(file).schema_arrow
             groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+            self.nbytes = [group.total_byte_size for group in groups]
+            # Arrow's accessors for a column's own size can abort on a damaged footer.
+            if wanted and all(map(self._is_fixed_width, wanted)):
+                self.nbytes = [8 * len(wanted) * group.num_rows for group in groups]
         self.rows = [max(group.num_rows, 0) for group in groups]
         if 0 < metadata.num_rows < sum(self.rows):  # some writers leave the total at 0
             raise Damaged("the Parquet footer is damaged: its counts of rows disagree")
-        self.nbytes = [group.total_byte_size for group in groups]
+
+    def _is_fixed_width(self, name: str) -> bool:
+        fields = self.schema.get_all_field_indices(name)
+        return all(pa.types.is_primitive(self.schema.field(i).type) for i in fields)
 
     def _open(self, file: StoredFile, buffer_size: int = 0) -> Any:
         return pq.ParquetFile(

@@ -14,12 +14,13 @@ from feedline.graph.arguments import flag, integer, text
 from feedline.sources import lines
 from feedline.sources.csv.arguments import character, markers
 from feedline.sources.csv.cells import Style, convert
-from feedline.sources.csv.header import Form, Layout, read_header
+from feedline.sources.csv.header import DELIMITERS, Form, Layout, read_header
 from feedline.sources.csv.quick import split_quickly
 from feedline.sources.csv.rows import Dialect, cut_rows, split_rows
 from feedline.sources.csv.schema import Request, Survey, doubled_name
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, binary_array
+from feedline.sources.small_files import Alike
 from feedline.sources.streams import Damaged, Stream
 from feedline.sources.tables.arguments import column_names
 from feedline.sources.tables.kinds import STRUCT, Kind
@@ -94,6 +95,18 @@ class FromCsv(Table, FileSource, op="from_csv"):
             if problem := doubled_name(layout, spec) or absent_name(layout.names, spec, defaults):
                 raise Damaged(problem)
         return layout, passed
+
+    def alike(self, head: bytes, layout: Layout, passed: int) -> Alike | None:
+        # With several delimiters or a quote in the header, the rows below it have a say.
+        is_clear = sum(mark in head for mark in DELIMITERS) < 2 and not layout.dialect.quotes_in(
+            head
+        )
+        has_header = self.header or (self.header is None and self.names is None)
+        if not (has_header and head.endswith(b"\n") and (self.delimiter or is_clear)):
+            return None
+        if not layout.names or (self.names and not self.delimiter):
+            return None
+        return Alike(head, layout, passed, layout.dialect.quote)
 
     def cut(self, stream: Stream, layout: Layout, size: int) -> Cut:
         return cut_rows(stream, layout.dialect, size, keep_gaps=bool(self.defaults))
