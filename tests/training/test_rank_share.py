@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.sources import image_folder
+from feedline.sources.image_folder import FromImageFolder
 from tests.support import functions
 from tests.support.pictures import encoded, picture
 from tests.support.records import example, write_tfrecord
@@ -174,8 +174,13 @@ def test_only_the_ranks_own_files_are_read(tmp_path, monkeypatch):
     for number in range(24):
         (tmp_path / f"{number % 2}").mkdir(exist_ok=True)
         (tmp_path / f"{number % 2}/{number}.jpg").write_bytes(encoded(picture(32, 32, number)))
-    paths, read_whole = [], image_folder.read_whole
-    monkeypatch.setattr(image_folder, "read_whole", lambda *at: paths.append(at) or read_whole(*at))
+    paths, read_files = [], FromImageFolder.read
+
+    def noting(source, ctx, indices):
+        paths.extend(indices)
+        return read_files(source, ctx, indices)
+
+    monkeypatch.setattr(FromImageFolder, "read", noting)
     files = fl.Dataset.from_image_folder(str(tmp_path))
     for rows in (files, files.shuffle(), files.shuffle(5)):
         ds = rows.map(lambda row: fl.image.random_crop(fl.image.decode(row["image"]), 8)).batch(2)

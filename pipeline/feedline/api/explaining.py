@@ -32,6 +32,7 @@ def explain(plan: Plan, format: Format = "text", analyze: bool | float = False) 
         "Rules that fired": plan.rewrites or ["none"],
         "Opaque functions": list(_opaque_functions(plan.written)),
         "Ranks": plan.about_ranks(),
+        "On the cluster": plan.offloading.labels if plan.cluster else [],
         "Elements": [repr(plan.root.spec)],
     }
     return (_as_text if format == "text" else _as_mermaid)(plan, notes, measured)

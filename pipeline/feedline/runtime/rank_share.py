@@ -25,6 +25,7 @@ from feedline.runtime.place import Place, Reader
 from feedline.runtime.postponing import Failures, Indexed, Postponed, Postponer, labels_of
 from feedline.runtime.stand_ins import Stacking, finished
 from feedline.sources.reader import ListedSource
+from feedline_wire import DataError
 
 RULE = "push_rank_share"
 _LARGE_ROW = 1 << 10  # bytes
@@ -124,6 +125,10 @@ class Portioned(Block):
         sketch = self._sketch.slice(start, stop)
         return Portioned(sketch, self._position + start, self._finishing, self._portions)
 
+    def lacks(self, rank: int) -> bool:
+        has_slots = self._finishing.first_slot(rank, self._position) < len(self)
+        return has_slots and rank not in self._portions
+
     def finished_for(self, ranks: Iterable[int]) -> Portioned:
         """With these ranks' elements too. A failure among them is one for all who read it."""
         sketch, portions, finishing = self._sketch, dict(self._portions), self._finishing
@@ -133,15 +138,8 @@ class Portioned(Block):
                 portion = finishing.portion(sketch, first, rank)
                 portions[rank] = self._position + first, portion
                 for index, error in portion.failures.items():
-                    slot = first + index * finishing.team.stride
-                    sketch = concat_blocks(
-                        [
-                            sketch.slice(0, slot),
-                            Block.failed(error),
-                            sketch.slice(slot + 1, len(self)),
-                        ]
-                    )
-        return Portioned(replace(sketch, cursor=self.cursor), self._position, finishing, portions)
+                    sketch = _failed_at(sketch, first + index * finishing.team.stride, error)
+        return Portioned(sketch, self._position, finishing, portions)
 
     def own(self, rank: int, first: int, stop: int) -> Block:
         """The rank's finished elements among these slots, of which the first is its own."""
@@ -150,31 +148,38 @@ class Portioned(Block):
         return portion.slice(start, start + len(range(first, stop, stride)))
 
 
+def _failed_at(block: Block, slot: int, error: DataError) -> Block:
+    pieces = [block.slice(0, slot), Block.failed(error), block.slice(slot + 1, len(block))]
+    return concat_blocks(pieces)
+
+
 def for_ranks(
     ctx: Context, work: Postponed, place: Place, team: Reader, served: Served
 ) -> Iterator[Block]:
     """The stream from the place's cursor on, finished for those who are served at the time."""
     finishing = _Finishing(work.finisher(ctx), team, place.position)
-    pace = ctx.new_pace()
+    pace = ctx.new_pace()  # in portions: one rank's element, or its slice of one
     least = min(work.main_step.least_read, pace.limit)
 
-    def pieces() -> Iterator[tuple[Portioned, list[int]]]:
+    def pieces() -> Iterator[tuple[Block, int, list[int]]]:
         feed, position = Feed(ctx, work.sketch, place.cursor), place.cursor_position
         while waiting := feed.fill():
             starts = served()
             ranks = [rank for rank, start in starts.items() if start <= position]
-            size = max(pace.rows, least) * team.world_size // len(ranks) if ranks else waiting
-            size = max(size * team.stride // team.world_size, 1)
+            size = max(pace.rows, least) * team.stride // len(ranks) if ranks else waiting
             ahead = (start - position for start in starts.values() if start > position)
-            piece = feed.take(min(size, waiting, *ahead))
-            yield Portioned(piece, position, finishing, {}), ranks
+            piece = feed.take(min(max(size, 1), waiting, *ahead))
+            yield piece, position, ranks
             position += len(piece)
 
-    def finish(task: tuple[Portioned, list[int]]) -> Block:
-        piece, ranks = task
-        if not ranks:
-            return piece
-        elements = max(len(piece) * len(ranks) // team.world_size, 1)
-        return pace.measure(elements, lambda: piece.finished_for(ranks))
+    def finish(piece: Block, position: int, ranks: list[int]) -> Block:
+        if len(ranks) == team.world_size:
+            return replace(finished(finishing.finish, piece), cursor=piece.cursor)
+        return Portioned(piece, position, finishing, {}).finished_for(ranks)
 
-    return ctx.parallel(work.main_step, finish, pieces(), work.workers)
+    def measured(task: tuple[Block, int, list[int]]) -> Block:
+        piece, _, ranks = task
+        portions = max(len(piece) * len(ranks) // team.stride, 1)
+        return pace.measure(portions, lambda: finish(*task)) if ranks else finish(*task)
+
+    return ctx.parallel(work.main_step, measured, pieces(), work.workers)

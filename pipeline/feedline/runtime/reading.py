@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 from feedline.runtime.meters import Meter, booked
@@ -40,12 +41,19 @@ class RankRun(Run[T]):
         def packed(delivery: Delivery) -> tuple[T, int, int]:
             return package(delivery), delivery.block.rows, delivery.block.nbytes
 
-        def caught_up(placed: Placed) -> tuple[Placed, int, int]:
-            """What a shared stream made before this rank joined it is not yet finished for it."""
+        def is_unfinished(placed: Placed) -> bool:
+            """Whether a shared stream made it before this rank had joined."""
             block, end = placed.block, placed.position + len(placed.block)
-            if isinstance(block, Portioned) and end > first_needed:
-                block = block.finished_for([reader.rank])
+            return isinstance(block, Portioned) and end > first_needed and block.lacks(reader.rank)
+
+        def finished(placed: Placed) -> tuple[Placed, int, int]:
+            assert isinstance(placed.block, Portioned)
+            block = placed.block.finished_for([reader.rank])
             return placed._replace(block=block), len(block), block.nbytes
+
+        def caught_up(spawn: Spawn) -> Iterator[Placed]:
+            for is_due, run in groupby(source.stream(spawn), is_unfinished):
+                yield from (made[0] for made in on_workers(spawn, finished, run)) if is_due else run
 
         def on_workers(spawn: Spawn, work: Callable[[Any], Any], tasks: Iterator[Any]) -> Any:
             # Its time is the last queue's, and its workers are not the plan's.
@@ -55,10 +63,7 @@ class RankRun(Run[T]):
             return stage.results(eager=0)
 
         def packages(spawn: Spawn) -> Iterator[tuple[T, int, int]]:
-            stream = source.stream(spawn)
-            if isinstance(source, Following) and source.by_rank:
-                stream = (placed for placed, _, _ in on_workers(spawn, caught_up, stream))
-            deliveries = dealer.deliveries(stream)
+            deliveries = dealer.deliveries(caught_up(spawn))
             return on_workers(spawn, packed, deliveries) if in_parallel else map(packed, deliveries)
 
         super().__init__(packages, meter, tuner, on_end=source.close)

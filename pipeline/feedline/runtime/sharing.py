@@ -148,7 +148,7 @@ class Following:
         """
         self.queue = meter, Tuner()
         self._shares, self._place, self._produce = shares, place, produce
-        self._stride, self.by_rank, self.remix = reader.stride, by_rank, remix
+        self._stride, self._by_rank, self.remix = reader.stride, by_rank, remix
         self.rank, self.first_needed = reader.rank, reader.start_from(place)
         self._kind = (
             place.epoch,
@@ -220,7 +220,7 @@ class Following:
         best = max(useful, key=lambda each: each.head, default=None)
         if best is None:
             lock = self._shares.lock
-            best = _Shared(self._produce, self._place, self._stride, self.by_rank, lock)
+            best = _Shared(self._produce, self._place, self._stride, self._by_rank, lock)
             streams.append(best)
         if best is not self._shared:
             best.readers.add(self)
