@@ -161,7 +161,7 @@ def test_a_whole_shuffle_holds_nothing(monkeypatch):
     source = Dataset.range(2000).filter("lambda x: x > 0").map("lambda x: np.full(1000, x)")
     assert sorted(row[-1] for row in source.snapshot().shuffle()) == list(range(1, 2000))
     with pytest.raises(fl.RunError, match="budget"):
-        list(source.shuffle())
+        list(source.shuffle().with_options(optimize=False))
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

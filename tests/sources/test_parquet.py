@@ -149,7 +149,7 @@ def test_dictionaries_that_change_within_a_stream(tmp_path):
 @pytest.mark.parametrize("whole_rows", [5, 1000], ids=["large groups", "small groups"])
 def test_any_row_can_be_reached(save, monkeypatch, whole_rows):
     monkeypatch.setattr(layout, "_WHOLE_ROWS", whole_rows)
-    monkeypatch.setattr(layout, "MOST_ROWS", 5)
+    monkeypatch.setattr(layout, "BLOCK_BYTES", 1)
     monkeypatch.setattr(parquet, "MOST_ROWS", 3)
     files = [
         save({"a": range(n * 10, n * 10 + size)}, str(n), 7) for n, size in enumerate([10, 10, 9])

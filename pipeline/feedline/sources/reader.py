@@ -200,11 +200,14 @@ class FileSource(TaskSource, ListedSource):
     def _chunks(self, ctx: Context, state: Any) -> Iterator[Chunk]:
         order: list[int] = self.file_order(ctx).tolist()
         first, offset, position = state or (0, 0, 0)
-        alike, since, pace = None, first, ctx.pace(self)
+        alike: Alike | None = None
+        since, pace = first, ctx.pace(self)
 
         def release() -> Iterator[Chunk]:
+            if not alike:
+                return
             done = 0
-            for records, files in alike.take(self.next_cut) if alike else ():
+            for records, files in alike.take(self.next_cut):
                 ctx.check_cancelled()
                 placed, cursor = self._placed(records, files, 0), Cursor((since, 0, 0), done)
                 yield from _limited(Chunk(placed, alike.layout, cursor), pace.limit)
