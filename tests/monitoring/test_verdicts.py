@@ -97,3 +97,14 @@ def test_a_reader_that_does_not_report(server, client, is_slow, expected):
     with server.http() as http, http.stream("GET", f"/pipelines/{id}/stream"):
         until(lambda: client.stats(id)["verdict"]["bottleneck"] == expected)
     assert client.stats(id)["readers"][0]["waiting_seconds"] is None
+
+
+def test_a_trainer_with_short_epochs_stays_live_and_has_a_rate(client):
+    id = register(client, {"op": "range", "stop": 4}, batches(2))
+    stream, seen = client.stream(id), []
+    for epoch in range(4):
+        for _ in stream:
+            time.sleep(0.2)
+            seen += [client.stats(id)] * (epoch > 1)
+    assert {(s["verdict"]["live"], s["live_readers"]) for s in seen} == {(True, 1)}
+    assert all(0 < stats["rate"] <= 5 for stats in seen)

@@ -17,6 +17,7 @@ from feedline.runtime.cores import crowding
 _CORE_FACTORS = (1, 2, 4, 8)
 _WAITS_BELOW = 0.25  # of its time on a core
 _BLOCKS_FOR_A_RATIO = 20  # among fewer, those that were read ahead weigh too much
+_HANDING_OVER = "handing the elements over"  # the work of the last prefetch
 
 
 class Diagnosis(TypedDict):
@@ -89,7 +90,7 @@ def diagnose(
     counts = [cores * factor for factor in _CORE_FACTORS] if made else []
     return {
         "stage": index,
-        "step": step.label,
+        "step": _HANDING_OVER if step.op == "prefetch" else step.label,
         "advice": _advice(step, loads[index], cores),
         "shares": [load.busy / busy for load in loads],
         "ratios": [
@@ -123,7 +124,7 @@ def _least_seconds(
         drawn_by |= dict.fromkeys(stage["inputs"], thread)
         # A step that computes is taken without the time it queued for a core or the GIL.
         threads[thread] += load.serial if load.waits else load.cpu - load.parallel_cpu
-        workers = _fixed_workers(nodes[index]) or max(cores, load.workers)
+        workers = _fixed_workers(nodes[index]) or max(1 if load.waits else cores, load.workers)
         bounds.append((load.parallel if load.waits else load.parallel_cpu) / workers)
     return max(*bounds, *threads.values())
 
@@ -142,6 +143,8 @@ def _advice(step: Node, load: _Load, cores: int) -> str:
     is_source = not isinstance(step, Transform) and not step.inputs
     if load.in_finished_calls < load.busy / 4:
         return "It is in a call that has not returned. A first call may be compiling, or loading."
+    if step.op == "prefetch":
+        return "The steps cost less than delivering their results. Use larger batches."
     if step.op == "from_generator":
         return "A generator runs on one thread. Yield paths or ids, and do the work in a map."
     if opaque and opaque.is_stateful:

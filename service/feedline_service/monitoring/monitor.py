@@ -37,10 +37,11 @@ class Monitor:
     def watching(self, feed: RunFeed, sender: Sender) -> Iterator[None]:
         """Counts and logs what one connection is sent."""
         request, watch = HTTPConnection(sender.scope), self._watch(feed.id, feed.plan)
-        id = _parameter(request, "stream", _STREAM_ID) or secrets.token_hex(8)
+        named = _parameter(request, "stream", _STREAM_ID)
+        id = named or secrets.token_hex(8)
         reconnects = int(_parameter(request, "reconnects", _RECONNECTS) or 0)
         address = request.client.host if request.client else None
-        reader = watch.readers.get(id) or Reader(id, feed, address, bool(reconnects))
+        reader = watch.readers.get(id) or Reader(id, feed, address, bool(reconnects), bool(named))
         reader.connect(feed, request.scope["type"], reconnects)
         watch.events["reconnects" if reconnects else "streams"] += 1
         with logs.about(pipeline=feed.id, stream=id), watch.serving(reader, feed.plan):

@@ -11,6 +11,9 @@ from feedline_service.feeds import RunFeed
 
 WINDOW_SECONDS = 10
 """Rates and verdicts cover about this much of the latest time."""
+PAUSE_SECONDS = 2.0
+"""A shorter gap between two readers is one between epochs."""
+_MOST_EPOCHS = 32  # in one window
 _MISSED_REPORTS = 4  # after so many, a reader without a connection is gone
 
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
@@ -48,6 +51,8 @@ class Totals(NamedTuple):
     fetching_seconds: float = 0
     silent_seconds: float = 0
     taken: float = 0
+    starting_seconds: float = 0
+    """Of the wait, that for a pass's first element."""
 
     @classmethod
     def sum(cls, parts: Iterable[Self]) -> Self:
@@ -87,7 +92,12 @@ def share(part: float, whole: float) -> float:
 class Reader:
     """Lasts over reconnects, and until the trainer has worked off what was sent."""
 
-    def __init__(self, id: str, feed: RunFeed, address: str | None, began_elsewhere: bool) -> None:
+    def __init__(
+        self, id: str, feed: RunFeed, address: str | None, began_elsewhere: bool, will_report: bool
+    ) -> None:
+        self._will_report = will_report
+        self._previous: Reader | None = None
+        self.has_successor = False
         self.id, self.address, self._began_elsewhere = id, address, began_elsewhere
         self.rank, self.world_size = feed.place["rank"], feed.place["world_size"]
         self.epoch = feed.place["epoch"]
@@ -102,6 +112,31 @@ class Reader:
         self._report: Report | None = None
         self._before = Report(seconds=0, waiting_seconds=0, position=0)
         self._history = deque([Totals()])
+
+    def follow(self, other: "Reader") -> bool:
+        """Takes the other as its trainer's last epoch, if it is. Short ones say little alone."""
+        seat = self.address, self.world_size, self.rank, self.epoch - 1
+        if (
+            (other.address, other.world_size, other.rank, other.epoch) != seat
+            or other.has_successor
+            or other.is_connected
+            or self.began - other.last_seen > PAUSE_SECONDS
+        ):
+            return False
+        self._previous, other.has_successor = other, True
+        self._epochs()[-1]._previous = None
+        return True
+
+    def _epochs(self) -> list["Reader"]:
+        """Itself, and its trainer's passes before it within the window."""
+        epochs = [self]
+        while (
+            (previous := epochs[-1]._previous)
+            and self.last_seen - epochs[-1].began < WINDOW_SECONDS
+            and len(epochs) < _MOST_EPOCHS
+        ):
+            epochs.append(previous)
+        return epochs
 
     def connect(self, feed: RunFeed, transport: str, reconnects: int) -> None:
         self._feeds[feed] = feed.run.checkpoint()["position"]
@@ -127,9 +162,12 @@ class Reader:
     @property
     def is_live(self) -> bool:
         """Whether its trainer is still at this pass."""
-        if (report := self._report) is None:
+        if self.has_successor:
             return self.is_connected
         silence = time.monotonic() - self._heard
+        if (report := self._report) is None:  # a short pass is sent before its first report
+            is_awaited = self._will_report and not self.error
+            return self.is_connected or (is_awaited and silence < PAUSE_SECONDS)
         return not report.ended and (
             self.is_connected or silence < _MISSED_REPORTS * report.interval
         )
@@ -160,13 +198,21 @@ class Reader:
             history.popleft()
 
     def lately(self) -> Totals:
+        """The latest seconds of its trainer, or of this pass once another has followed."""
+        epochs = [self] if self.has_successor else self._epochs()
+        reported = [each for each in epochs if each._report]
+        return Totals.sum(each._own_lately() for each in reported or epochs)
+
+    def _own_lately(self) -> Totals:
         """The latest seconds, without a wait for the first element that was the smaller part."""
         oldest = self._history[0]
         totals = self.totals().since(oldest)
         first = self._report.first_wait_seconds if self._report else 0
-        if not (oldest.seconds or self._before.seconds) and first < totals.reported_seconds / 2:
+        if oldest.seconds or self._before.seconds:
+            return totals
+        if first < totals.reported_seconds / 2:
             return totals.since(Totals(first, 0, 0, first, first, first, first, first))
-        return totals
+        return totals._replace(starting_seconds=first)
 
     def describe(self) -> dict[str, Any]:
         totals, lately = self.totals(), self.lately()

@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from feedline.runtime.model import Diagnosis
 from feedline_service.monitoring.readers import Reader, Totals
 
-Limit: TypeAlias = Literal["stage", "network", "receiving", "reader", "trainer"]
+Limit: TypeAlias = Literal["stage", "network", "receiving", "starting", "reader", "trainer"]
 Seat: TypeAlias = tuple[int, int]
 """A world size and a rank."""
 
 BOTTLENECKS = ("stage", "network", "trainer", "rank", "reader")
-_BY_URGENCY: tuple[Limit, ...] = ("stage", "network", "receiving", "trainer", "reader")
+_BY_URGENCY: tuple[Limit, ...] = ("stage", "network", "receiving", "starting", "trainer", "reader")
 _STARVED_ABOVE = 0.1  # of a trainer's time
 _SLOW_BELOW, _FEWEST_BEHIND = 0.75, 3  # of the other ranks' rate; elements
 _LEAST_SECONDS = 0.5
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
 
 def find_limit(readers: Sequence[Reader]) -> Finding | None:
     """Judges the present readers, or else the last ones. None if there is too little to go by."""
-    lately = {reader: reader.lately() for reader in readers}
+    lately = {reader: reader.lately() for reader in readers if not reader.has_successor}
     known = {r: t for r, t in lately.items() if t.reported_seconds or t.seconds > _LEAST_SECONDS}
     if not known:
         return None
@@ -47,7 +47,7 @@ def find_limit(readers: Sequence[Reader]) -> Finding | None:
 
 
 def _seats(readers: dict[Reader, Totals]) -> dict[Seat, Totals]:
-    """The latest readers, with the ranks that finished before them and their last short epochs."""
+    """The latest readers, with the ranks that finished before them."""
     latest = [r for r in readers if r.is_live] or [max(readers, key=lambda r: r.last_seen)]
     taken = {(reader.world_size, reader.rank) for reader in latest}
     worlds, began = {world for world, _ in taken}, min(reader.began for reader in latest)
@@ -75,7 +75,9 @@ def _limit(totals: Totals) -> Limit:
         return "trainer"
     if totals.silent_seconds < totals.fetching_seconds / 4:  # the bytes were there when it asked
         return "receiving" if waiting > 0.5 else "trainer"
-    return "stage" if totals.starved > waiting / 2 else "network"
+    if totals.starved > waiting / 2:
+        return "stage"
+    return "starting" if totals.starting_seconds > totals.waiting_seconds / 2 else "network"
 
 
 def _slow_rank(seats: dict[Seat, Totals], is_live: bool) -> Finding | None:
@@ -96,7 +98,7 @@ def _slow_rank(seats: dict[Seat, Totals], is_live: bool) -> Finding | None:
 def _is_behind(own: Totals, others: list[Totals]) -> bool:
     usual = _usual_rate(others)
     return (
-        _limit(own) not in ("stage", "receiving")
+        _limit(own) not in ("stage", "receiving", "starting")
         and own.rate < _SLOW_BELOW * usual
         and (usual - own.rate) * own.seconds >= _FEWEST_BEHIND
     )
@@ -125,7 +127,7 @@ def verdict(finding: Finding | None, diagnosis: Diagnosis | None) -> dict[str, A
     subject, evidence, advice = _WORDS[limit]
     evidence = evidence.format(waiting=totals.waiting, speed=_speed(totals))
     if (rank := finding.slow_rank) is None:
-        answer["bottleneck"] = "network" if limit == "receiving" else limit
+        answer["bottleneck"] = "network" if limit in ("receiving", "starting") else limit
         return answer | {"summary": f"The bottleneck is {subject}. {evidence}", "advice": advice}
     summary = (
         f"The bottleneck is one slow rank: rank {rank} takes {_rate(totals.rate)} elements a "
@@ -174,6 +176,11 @@ _WORDS = {
         "{waiting:.0%} of its time.",
         "Send fewer and larger batches, or fewer bytes. prefetch_to_device() receives them on "
         "another thread.",
+    ),
+    "starting": (
+        "the network's round trips at the start of each epoch",
+        "Epochs are so short that readers wait for their first element {waiting:.0%} of the time.",
+        "Add repeat() to the pipeline, so that one stream holds many epochs.",
     ),
     "trainer": (
         "the trainer",

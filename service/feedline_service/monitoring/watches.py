@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from feedline.api.plan import Plan
-from feedline_service.monitoring.readers import WINDOW_SECONDS, Reader, Totals
+from feedline_service.monitoring.readers import PAUSE_SECONDS, WINDOW_SECONDS, Reader, Totals
 from feedline_service.monitoring.verdicts import Finding, find_limit
 
 MOST_RANK_LABELS = 128
 _MOST_ENDED, _MOST_ENDED_SHOWN, _MOST_ERRORS = 128, 16, 16
-_PAUSE_SECONDS = 2.0  # a shorter gap between two readers is one between epochs
 
 
 class Sample(NamedTuple):
@@ -59,11 +58,13 @@ class Watch:
 
     @contextmanager
     def serving(self, reader: Reader, plan: Plan) -> Iterator[None]:
-        is_new = time.monotonic() - self._history[-1].time > _PAUSE_SECONDS
+        is_new = time.monotonic() - self._history[-1].time > PAUSE_SECONDS
         if plan is not self._plan() or (
             is_new and not any(r.is_live for r in self.readers.values())
         ):
             self._begin_window(plan)
+        if reader.id not in self.readers:
+            any(map(reader.follow, reversed(self.readers.values())))
         self.readers[reader.id] = reader
         try:
             yield
