@@ -4,6 +4,7 @@ import pytest
 
 import feedline as fl
 from feedline.primitives.image.pictures import Box, Undecoded
+from feedline.sources import jpeg_parts
 from feedline.sources.jpeg_parts import decode_later
 from tests.support.pictures import encoded, picture
 
@@ -21,6 +22,20 @@ FILES = {
     "coarse": encoded(PIXELS, quality=20),
     "restarts": encoded(PIXELS, restart_marker_blocks=3),
 } | {f"turned {n}": encoded(PIXELS, orientation=n) for n in range(2, 9)}
+
+
+@pytest.fixture(autouse=True)
+def however_small(monkeypatch):
+    monkeypatch.setattr(jpeg_parts, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(jpeg_parts, "_LEAST_BYTES_FOR_NEW_TABLES", 0)
+
+
+def test_a_file_is_decoded_whole_where_that_is_faster(monkeypatch):
+    monkeypatch.undo()
+    common, own = (encoded(picture(400, 520, 7), quality=90, optimize=o) for o in (False, True))
+    decode_later(common)
+    found = [isinstance(decode_later(data), Undecoded) for data in (FILES["4:2:0"], common, own)]
+    assert found == [False, True, False]
 
 
 def boxes(shape, rng, count):

@@ -4,9 +4,10 @@ The whole scan is checked first, in a fraction of the time that decoding takes. 
 unusual in it is decoded whole, so its pixels and its failure are those of `fl.image.decode`.
 """
 
+import itertools
 import struct
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from feedline.elements.segments import Indices
 from feedline.loading import lazy
 from feedline.primitives.image import jpeg
-from feedline.primitives.image.decoding import decode, reduction_for
+from feedline.primitives.image.decoding import decode_unchecked, reduction_for
 from feedline.primitives.image.pictures import MOST_PIXELS, Box, Pixels, Undecoded
 
 simplejpeg, kernels = lazy("simplejpeg"), lazy("feedline.sources.kernels.jpeg")
@@ -30,6 +31,8 @@ _DC_SIZES = 14  # in bits, that a DC difference in a cut scan may have
 _NEIGHBOURS = 2  # pixels around a box whose colour is blended into it
 _NARROWEST = 8  # pixels; libjpeg blends the colours of a narrower picture in another way
 _SMALLEST_SIDE, _MOST_BYTES = 64, 1 << 27
+# A smaller file is faster to decode whole. One with tables of its own must also pay for those.
+_LEAST_BYTES, _LEAST_BYTES_FOR_NEW_TABLES = 1 << 15, 1 << 17
 _TAIL = 4096  # spare bytes after a scan: neither libjpeg nor a kernel is fast near the very end
 
 
@@ -127,14 +130,13 @@ def decode_later(
     data: bytes, channels: int = 3, reduce: int = 1, min_size: Any = None
 ) -> Pixels | Undecoded:
     """Stands in for `fl.image.decode` where only crops read the picture."""
-    header = jpeg.read_header(data)
+    header = jpeg.read_header(data) if len(data) >= _LEAST_BYTES else None
     if header and (coding := _coding_of(data, header)):
         size = header.orientation.size(header.height, header.width)
         picture = _Scanned(data, header, coding, channels, reduction_for(size, reduce, min_size))
         if picture.found_blocks(data):
             return picture
-    pixels: Pixels = decode(data, channels, reduce, min_size)
-    return pixels
+    return decode_unchecked(data, channels, reduce, min_size)
 
 
 def _coding_of(data: bytes, header: jpeg.Header) -> _Coding | None:
@@ -159,8 +161,15 @@ def _coding_of(data: bytes, header: jpeg.Header) -> _Coding | None:
     if not quantizers.issuperset(components[2::3]):
         return None
     huffman = b"".join(s.content(data) for s in header.segments if s.marker == _HUFFMAN)
+    if not next(_sightings(huffman)) and len(data) < _LEAST_BYTES_FOR_NEW_TABLES:
+        return None
     scan = header.segments[-1]
     return _coding(components, huffman, data[scan.start : scan.stop])
+
+
+@lru_cache(maxsize=16)
+def _sightings(huffman: bytes) -> Iterator[int]:
+    return itertools.count()
 
 
 @lru_cache(maxsize=16)
@@ -177,18 +186,15 @@ def _coding(components: bytes, huffman: bytes, scan_header: bytes) -> _Coding | 
     wide, tall = divmod(samplings[0], 16) if len(names) > 1 else (1, 1)
     pairs = [(selector >> 4, 16 | selector & 15) for selector in selectors]
     used, defined = sorted(set(pairs)), _huffman_tables(huffman)
-    codes = np.zeros((2 * len(used), 1 << 16), np.uint16)
-    for table, its_codes in zip(chain(*used), codes, strict=True):
+    codes = np.empty((2 * len(used), 1 << 16), np.uint16)
+    for table, its_codes in zip(itertools.chain(*used), codes, strict=True):
         if table not in defined:
             return None
         lengths, symbols = defined[table]
-        spans = 1 << (16 - lengths)
-        is_odd_dc = table < 16 and (
-            len(symbols) > 16 or (symbols > 15).any() or (lengths > 12).any()
-        )
-        if is_odd_dc or not 0 < spans.sum() < len(its_codes):  # no code may be all ones
+        if not kernels.fill_codes(lengths, symbols, its_codes):
             return None
-        its_codes[: spans.sum()] = np.repeat((lengths << 8 | symbols).astype(np.uint16), spans)
+        if table < 16 and (len(symbols) > 16 or symbols.max() > 15 or lengths[-1] > 12):
+            return None  # a DC table that cannot be completed
     steps = np.empty((len(codes), 1 << kernels.STEP_BITS), np.uint16)
     kernels.fill_steps(codes, steps)
     components_of_slots = [0] * (wide * tall) + list(range(1, len(names)))
@@ -207,7 +213,7 @@ def _completed(lengths: Indices, symbols: Indices) -> tuple[bytes, list[int]]:
     sizes, widths = symbols.tolist(), lengths.tolist()
     missing = [size for size in range(_DC_SIZES) if size not in sizes]
     sizes, widths = sizes + missing, widths + [widths[-1] + 4] * len(missing)
-    starts = accumulate((1 << (16 - width) for width in widths), initial=0)
+    starts = itertools.accumulate((1 << (16 - width) for width in widths), initial=0)
     codes = {s: at >> (16 - w) << 8 | w for s, w, at in zip(sizes, widths, starts, strict=False)}
     counts = [widths.count(width) for width in range(1, 17)]
     return bytes(counts + sizes), [codes[size] for size in range(_DC_SIZES)]

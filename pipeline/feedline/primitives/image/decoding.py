@@ -1,5 +1,6 @@
 """From a file's bytes to upright pixels. The content decides the format."""
 
+import inspect
 import io
 import re
 from collections.abc import Iterator
@@ -78,6 +79,10 @@ def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None
         picture = _converted(picture, _MODES[channels])
         pixels = np.array(picture.reduce(by) if by > 1 else picture)
     return orientation.upright(pixels.reshape(*pixels.shape[:2], channels))
+
+
+decode_unchecked = inspect.unwrap(decode)
+"""For arguments that a rule has checked: checking takes as long as decoding a small picture."""
 
 
 def _mask_rule(data: Any) -> ArraySpec:

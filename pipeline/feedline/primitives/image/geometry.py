@@ -15,7 +15,12 @@ from feedline.expr.expression import Parameter
 from feedline.expr.primitive import Array, Loose
 from feedline.expr.typing import dtype_of, shape_of
 from feedline.loading import lazy
-from feedline.primitives.image.decoding import decode, decoded_spec, reduction_for, upright_size
+from feedline.primitives.image.decoding import (
+    decode_unchecked,
+    decoded_spec,
+    reduction_for,
+    upright_size,
+)
 from feedline.primitives.image.pictures import (
     Box,
     Pixels,
@@ -201,7 +206,7 @@ def cropping_with(decoder: Callable[[bytes, int, int], Pixels | Undecoded]) -> P
 
 
 decode_random_resized_crop = transform(_decoded_crop_rule, masks=False, fresh=True)(
-    cropping_with(decode)
+    cropping_with(decode_unchecked)
 )
 
 

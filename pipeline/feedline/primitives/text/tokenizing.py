@@ -88,7 +88,7 @@ def _tokenizing(compiled: Any, ending: Any) -> tuple[Public, Public]:
         **__: Any,
     ) -> Varying:
         cut = None if max_length is None else _library().Truncation(max_length - len(ending))
-        pieces, lengths = [], []
+        pieces, lengths = [], list[int]()
         step = max(len(text) * _TEXT_AT_ONCE // max(text.nbytes, 1), 1)
         with _ON_THIS_THREAD:
             for start in range(0, len(text), step):

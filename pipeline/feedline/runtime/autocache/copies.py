@@ -50,7 +50,7 @@ class _Slabs:
             return np.empty(nbytes, np.uint8)
         size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         with self._lock:
-            slab = self._slab and self._slab()
+            slab = self._slab() if self._slab else None
             if slab is None or self._used + size > len(slab):
                 slab = mmap.mmap(-1, max(size, _SLAB_BYTES), access=mmap.ACCESS_COPY)
                 _advise(slab, "MADV_HUGEPAGE")

@@ -130,9 +130,25 @@ def _single_step(code: int, kind: int) -> int:
     return (length + (symbol & 15)) << 8 | ends | (symbol >> 4) + 1
 
 
+@kernel(INTS, INTS, writes(np.uint16))
+def fill_codes(lengths: Any, symbols: Any, codes: Any) -> bool:
+    """Gives each value of 16 bits `length << 8 | symbol`, or 0. False if a code is all ones."""
+    at = 0
+    for each in range(len(lengths)):
+        stop = at + (1 << (16 - lengths[each]))
+        if stop >= len(codes):
+            return False
+        code = lengths[each] << 8 | symbols[each]
+        for bits in range(at, stop):
+            codes[index(bits)] = code
+        at = stop
+    for bits in range(at, len(codes)):
+        codes[index(bits)] = 0
+    return at > 0
+
+
 @kernel(_TABLES, writes(np.uint16, 2))
 def fill_steps(codes: Any, steps: Any) -> None:
-    """`codes` has `length << 8 | symbol` for each kind and each value of 16 bits."""
     for first in range(len(codes)):
         for bits in range(1 << STEP_BITS):
             total, kind = 0, first
