@@ -1,11 +1,13 @@
 """Workers on a Ray cluster. Each builds a pipeline as a replica would, and is as confined."""
 
 import logging
+import socket
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import feedline as fl
@@ -22,6 +24,7 @@ ray = lazy("ray", extra="ray")
 
 _RETRIES = 5
 _POLL_SECONDS = 0.1
+_CONNECT_SECONDS = 10
 _PLANS_KEPT = 16
 
 
@@ -109,10 +112,11 @@ def connected(settings: Settings) -> Iterator[RayCluster | None]:
     try:
         is_ours = not ray.is_initialized()
         if is_ours:
+            _check_listening(settings.ray)
             ray.init(settings.ray, configure_logging=False, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise SpecError(
-            f"--ray {settings.ray}: {error} Start Ray on this machine, with `ray start --head` or "
+            f"--ray {settings.ray}: {error}; start Ray on this machine, with `ray start --head` or "
             "`ray start --address=HEAD:PORT`, and give the head's address"
         ) from None
     try:
@@ -120,6 +124,13 @@ def connected(settings: Settings) -> Iterator[RayCluster | None]:
     finally:
         if is_ours:
             ray.shutdown()
+
+
+def _check_listening(address: str) -> None:
+    """Ray would go on trying a wrong address for many minutes, without a word."""
+    place = urlsplit(address if "://" in address else f"//{address}")
+    if place.hostname and place.port:
+        socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
 
 
 # On a worker

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,10 +12,12 @@ import numpy as np
 import pytest
 
 import feedline as fl
+import feedline_service
 from tests.support import functions, ray_nodes
 from tests.support.pictures import encoded, picture
 from tests.support.records import write_tfrecord
 from tests.support.servers import ServerProcess
+from tests.support.training import free_port
 from tests.support.trees import read, tree
 
 pytestmark = pytest.mark.timeout(300)
@@ -27,7 +30,11 @@ LEFT_OUT = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
 def cluster(tmp_path_factory):
     data, state = tmp_path_factory.mktemp("data"), tmp_path_factory.mktemp("state")
     flags = ["--ray", ray_nodes.HEAD, "--functions", "tests.support.functions"]
-    with tempfile.TemporaryDirectory() as short:  # Ray's sockets are in it
+    flags += ["--functions", "edited"]
+    (data / "edited.py").write_text("def same(x):\n    return x\n")
+    # Ray's sockets need a folder with a short path.
+    with tempfile.TemporaryDirectory() as short, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(data), prepend=os.pathsep)
         nodes = [ray_nodes.head(Path(short))]
         try:
             with ServerProcess(data, state, *flags) as server, server.client() as client:
@@ -85,6 +92,20 @@ def test_a_path_that_is_computed_on_a_node_is_confined_to_the_data(cluster, tmp_
     ds = fl.Dataset.from_list([inside, outside]).map(functions.records_in)
     elements, error = read(served(cluster, ds))
     assert elements == [1] and "--data" in str(error)
+
+
+def test_a_node_refuses_a_module_that_differs_from_the_servers(cluster):
+    steps = [{"op": "range", "stop": 4}, {"op": "map", "fn": {"call": "edited:same"}}]
+    id = cluster.client.register({"steps": steps})["id"]
+    (cluster.data / "edited.py").write_text("def same(x):\n    return x + 1\n")
+    with pytest.raises(fl.RunError, match=r"the Ray node .* cannot build .* edited was edited"):
+        list(cluster.client.stream(id))
+
+
+def test_an_address_where_nothing_listens_is_refused(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(fl.SpecError, match=f"--ray {address}: .* start Ray on this machine"):
+        feedline_service.serve(state=tmp_path, ray=address).__enter__()
 
 
 def test_killing_a_node_mid_epoch_changes_no_byte(cluster):
