@@ -21,7 +21,7 @@ from feedline_wire import NotFoundError
 
 _SAMPLE_SECONDS = 1.0
 # With more streams than these, each is heard and sampled less often than once a second.
-_REPORTS_A_SECOND, _SAMPLES_A_SECOND = 20, 100
+_REPORTS_A_SECOND, _SAMPLES_A_SECOND = 20, 40
 _MOST_IDLE_WATCHES = 256
 _OPENED = ("rank", "world_size", "epoch", "position", "transport", "address", "reconnects")
 _SENT = ("rank", "elements", "bytes", "seconds")
@@ -31,7 +31,8 @@ _STREAM_ID, _RECONNECTS = re.compile(r"[0-9a-zA-Z_-]{1,64}"), re.compile(r"[0-9]
 class Monitor:
     def __init__(self) -> None:
         self.watches: OrderedDict[str, Watch] = OrderedDict()
-        self._sampled: set[Watch] = set()
+        self._sampled: dict[Watch, int] = {}
+        """With the number of its live readers."""
 
     @contextmanager
     def watching(self, feed: RunFeed, sender: Sender) -> Iterator[None]:
@@ -86,17 +87,20 @@ class Monitor:
         self.watches.move_to_end(id)
         return self.watches[id]
 
-    def _keep_sampling(self, watch: Watch, delay: float = _SAMPLE_SECONDS) -> None:
-        if not self._sampled:
-            asyncio.get_running_loop().call_later(delay, self._sample)
-        self._sampled.add(watch)
+    def _keep_sampling(self, watch: Watch) -> None:
+        """Each watch has a timer of its own, so that no one call holds up the loop for long."""
+        if watch not in self._sampled:
+            self._sampled[watch] = 0
+            asyncio.get_running_loop().call_later(_SAMPLE_SECONDS, self._sample, watch)
 
-    def _sample(self) -> None:
-        watches, self._sampled = self._sampled, set()
-        live = {watch: watch.sample() for watch in watches}
-        delay = max(_SAMPLE_SECONDS, sum(live.values()) / _SAMPLES_A_SECOND)
-        for watch in filter(live.get, live):
-            self._keep_sampling(watch, delay)
+    def _sample(self, watch: Watch) -> None:
+        self._sampled[watch] = live = watch.sample()
+        if not live:
+            del self._sampled[watch]
+            return
+        delay = max(_SAMPLE_SECONDS, sum(self._sampled.values()) / _SAMPLES_A_SECOND)
+        spread = 1 + secrets.randbelow(20) / 100
+        asyncio.get_running_loop().call_later(delay * spread, self._sample, watch)
 
 
 def _parameter(request: HTTPConnection, name: str, form: re.Pattern[str]) -> str | None:
