@@ -53,6 +53,8 @@ def _second_title(plan: Plan) -> str:
 def _findings(plan: Plan, measured: Profile | None) -> dict[str, list[str]]:
     if measured is None or (found := measured.diagnosis) is None:
         return {}
+    if not any(stage["elements"] or stage["in_open_calls"] for stage in measured.stages):
+        return {"Rate": ["the pipeline is empty"]}
     unit = "batches" if last_batches(plan.root) else "elements"
     return {
         "Rate": [
