@@ -107,12 +107,35 @@ def _as_picked(column: Column) -> Picked | None:
     return None
 
 
+def in_one_array(column: Column) -> Picked | None:
+    """Large rows by their numbers in the one read-only array that they are all views of, if any."""
+    if (picked := _as_picked(column)) is None:
+        return None
+    model = picked.sources[0]
+    owner, size = model.base, model[:1].nbytes
+    if not isinstance(owner, np.ndarray) or owner.dtype != model.dtype or not size:
+        return None
+    if not owner.flags.c_contiguous or owner.nbytes % size:
+        return None
+    if any(source.base is not owner or source.flags.writeable for source in picked.sources):
+        return None
+    starts = np.array([source.ctypes.data for source in picked.sources]) - owner.ctypes.data
+    if (starts % size).any():
+        return None
+    rows = owner.view(np.ndarray).reshape(-1, *model.shape[1:])
+    rows.flags.writeable = False
+    numbers = (starts // size)[picked.which] + picked.within
+    return Picked([rows], np.zeros(len(picked), np.int64), numbers)
+
+
 def _lean(sources: list[NDArray[Any]], which: Indices, within: Indices) -> Dense:
     """The rows, copied now if they are few among those that they would keep alive."""
     if len(sources) > 1 and len(which):
         used = np.bincount(which) > 0
         sources, which = list(compress(sources, used)), (np.cumsum(used) - 1)[which]
     picked = Picked(sources, which, within)
+    if len(sources) > 1 and (whole := in_one_array(picked)):
+        return whole  # one call copies them all
     # A read-only source is kept by someone else anyway.
     alive = sum(len(source) for source in sources if source.flags.writeable)
     return Dense(picked.array) if alive > _MOST_KEPT_ALIVE * len(which) else picked
