@@ -33,6 +33,7 @@ pa, pa_json = lazy("pyarrow"), lazy("pyarrow.json")
 _OPEN, _CLOSE, _SPACE = b"{} "
 MOST_KEYS = 4096
 _FIRST_LINES = 64  # from which the kinds are guessed that Arrow then tries on the rest
+_PARSED_AT_ONCE = 1 << 18  # bytes; Arrow's notes on them then stay in the cache
 _MOST_CELLS = 1 << 23  # in one step: many rare keys would multiply the memory that lines take
 
 
@@ -196,10 +197,11 @@ def _by_arrow(records: Records, type: Any, skips_others: bool) -> dict[str, Any]
     # Arrow may free its input on a thread of its own, which must never need the GIL: so a copy.
     text = pa.allocate_buffer(offsets[-1] - offsets[0])
     as_bytes(text)[:] = array[offsets[0] : offsets[-1]]
+    longest = int(np.diff(offsets).max())
     try:
         table = pa_json.read_json(
             pa.BufferReader(text),
-            pa_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pa_json.ReadOptions(use_threads=False, block_size=max(2 * longest, _PARSED_AT_ONCE)),
             pa_json.ParseOptions(
                 pa.schema(type), unexpected_field_behavior="ignore" if skips_others else "error"
             ),
