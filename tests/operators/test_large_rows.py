@@ -40,3 +40,40 @@ def test_a_few_rows_do_not_keep_their_block_alive():
     array = np.zeros((100, 1000))
     assert Block(Dense(array), 100).take(np.arange(50)).columns.sources[0] is array
     assert type(Block(Dense(array), 100).take(np.arange(2)).columns) is Dense
+
+
+ARRANGEMENTS = {
+    "shuffle": lambda rows, others: rows.repeat(2).shuffle(9),
+    "shuffle of two arrays": lambda rows, others: rows.concatenate(others).shuffle(25),
+    "sample": lambda rows, others: fl.Dataset.sample_from_datasets([rows, rows.skip(7), others]),
+    "interleave": lambda rows, others: rows.batch(6).interleave(
+        lambda group: fl.Dataset.from_tensor_slices(group), 3, 2
+    ),
+}
+
+
+@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+def test_views_of_arrays_in_memory_are_arranged_alike(arrange):
+    def batches(width):
+        rows, others = (
+            fl.Dataset.from_tensor_slices(np.add.outer(np.arange(60) + first, np.arange(width)))
+            for first in (0, 100)
+        )
+        return arrange(rows, others).batch(7)
+
+    large = batches(600)
+    wanted = np.concatenate(list(batches(1))) + np.arange(600)
+    for _ in range(2):
+        found = list(large.iterate())
+        np.testing.assert_array_equal(np.concatenate(found), wanted)
+        for batch in found:
+            batch[...] = -1
+
+
+def test_long_rows_become_sparse():
+    rows = [np.arange(length) + 1 for length in (3000, 0, 1500, 2000, 1)]
+    first, second = fl.Dataset.from_list(rows).dense_to_sparse_batch(3, [None])
+    for batch, members in ((first, rows[:3]), (second, rows[3:])):
+        places = [[row, at] for row, values in enumerate(members) for at in range(len(values))]
+        assert batch.indices.tolist() == places
+        assert batch.values.tolist() == np.concatenate(members).tolist()

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.columns import Column, Dense, Objects, Strings, Varying, map_leaf_arrays
+from feedline.elements.picking import Picked, in_one_array
 from feedline.elements.segments import Indices, gather_runs, runs_as_binary
 from feedline.elements.spec import ArraySpec, LeafSpec
 from feedline.loading import lazy
@@ -30,7 +31,7 @@ def store_for(spec: LeafSpec, example: Column) -> Store:
     if isinstance(example, Strings) and is_small:
         return _Strings(example.arrow.type)
     if spec.is_fixed:
-        return _Fixed()
+        return _Borrowed(rows.sources[0]) if (rows := in_one_array(example)) else _Fixed()
     return _Varying() if spec.shape and not spec.is_string and is_small else _Objects()
 
 
@@ -76,6 +77,31 @@ class _Fixed:
 
     def take(self, places: Indices) -> Column:
         return Dense(self._rows.take(places))
+
+
+class _Borrowed:
+    """Row numbers in an array that is in memory anyway. Rows from elsewhere end that."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array, self._numbers = array, Places()
+        self._own: _Fixed | None = None
+
+    def put(self, places: Indices, column: Column) -> None:
+        if self._own is None:
+            if (rows := in_one_array(column)) and rows.sources[0].base is self._array.base:
+                self._numbers.put(places, rows.within + 1)
+                return
+            own, held = _Fixed(), np.flatnonzero(self._numbers.array)
+            own.put(held, self.take(held))
+            self._own, self._array = own, self._array[:0].copy()
+        self._own.put(places, column)
+
+    def take(self, places: Indices) -> Column:
+        if self._own:
+            return self._own.take(places)
+        return Picked(
+            [self._array], np.zeros(len(places), np.int64), self._numbers.take(places) - 1
+        )
 
 
 class _Objects:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.block import Block
-from feedline.elements.columns import Column, Objects
+from feedline.elements.columns import Column, Objects, Varying
 from feedline.elements.segments import Indices, run_indices
 from feedline.elements.spec import ArraySpec, LeafSpec, RaggedSpec, SparseSpec, as_shape, show_shape
 from feedline.elements.tree import Tree, map_tree
@@ -25,6 +25,8 @@ from feedline.operators.stacking import (
     stack_as_ragged,
 )
 from feedline_wire import Sparse, SpecError
+
+_LONG_ROW = 1024  # values; such rows are filled one by one, while they are in the cache
 
 
 def _depth(spec: LeafSpec) -> int:
@@ -101,18 +103,7 @@ class DenseToSparseBatch(Batching, op="dense_to_sparse_batch"):
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
         flat, sizes, rank = flat_rows(rows.columns), np.diff(offsets), len(self.row_shape)
-        counts = np.diff(flat.offsets)
-        # Each value's row in its batch, and its offset in that row, made with one pass over them.
-        starts = np.zeros((rows.rows, rank + 1), np.int64)
-        starts[:, -1] = -flat.offsets[:-1]
-        starts[:, 0] = run_indices(0, sizes)[0]
-        indices = starts.repeat(counts, axis=0)
-        if rank:
-            indices[:, -1] += np.arange(len(indices))
-        for axis in range(rank, 1, -1):
-            indices[:, axis - 1], indices[:, axis] = np.divmod(
-                indices[:, axis], flat.shapes[:, axis - 1].repeat(counts)
-            )
+        indices = _indices_of(flat, run_indices(0, sizes)[0], rank)
         shapes = np.column_stack([sizes, np.maximum.reduceat(flat.shapes, offsets[:-1])])
         for axis, size in enumerate(self.row_shape, 1):
             if size is not None:
@@ -122,3 +113,24 @@ class DenseToSparseBatch(Batching, op="dense_to_sparse_batch"):
             Objects([Sparse(indices[a:b], flat.values[a:b], shape) for (a, b), shape in spans]),
             len(sizes),
         )
+
+
+def _indices_of(flat: Varying, rows: Indices, rank: int) -> Indices:
+    """For each value, the number of its row in the batch and its place in that row."""
+    counts = np.diff(flat.offsets)
+    if rank == 1 and len(flat.values) >= _LONG_ROW * len(rows):
+        indices, places = np.empty((len(flat.values), 2), np.int64), np.arange(counts.max())
+        for row, (start, stop) in zip(rows.tolist(), pairwise(flat.offsets.tolist()), strict=True):
+            indices[start:stop, 0], indices[start:stop, 1] = row, places[: stop - start]
+        return indices
+    starts = np.zeros((len(rows), rank + 1), np.int64)
+    starts[:, -1] = -flat.offsets[:-1]
+    starts[:, 0] = rows
+    indices = starts.repeat(counts, axis=0)
+    if rank:
+        indices[:, -1] += np.arange(len(indices))
+    for axis in range(rank, 1, -1):
+        indices[:, axis - 1], indices[:, axis] = np.divmod(
+            indices[:, axis], flat.shapes[:, axis - 1].repeat(counts)
+        )
+    return indices

@@ -77,7 +77,7 @@ _LEAVING_OUT: Phases = (
 # Functions get stand-ins only once they are final. Workers are settled before fusion, which joins
 # only steps that agree on them, and a batch takes in its map when that map is whole.
 _SPEEDING_UP: Phases = (
-    (share_subexpressions,),
+    (share_subexpressions, prune_columns, eliminate_noops),
     (decode_only_crops,),
     (cache_costly_results,),
     (work_in_slices,),

@@ -79,10 +79,6 @@ class _Made(Block):
         super().__init__(None, slots)
         self.parts, self._nbytes = parts, nbytes
 
-    @property
-    def nbytes(self) -> int:
-        return self._nbytes
-
 
 class Flattening(Calls, Transform):
     """A step that gives the elements of the datasets that its function makes."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.block import Block
-from feedline.elements.columns import Column, Dense, Groups, Objects, Varying
+from feedline.elements.columns import Column, Groups, Objects, Varying
 from feedline.elements.segments import Indices, run_indices
 from feedline.elements.tree import map_tree
 from feedline.expr.limits import BlockTooLarge
@@ -95,10 +95,10 @@ def expanded(column: Column) -> Segments:
 
 
 def loosened(block: Block) -> Block:
-    """The same slots with large rows apart, so that reordering them copies nothing."""
+    """The same slots with large rows of varying shape apart, so that reordering copies nothing."""
 
     def loosen(column: Column) -> Column:
-        is_large = isinstance(column, Dense | Varying) and column.nbytes >= _LARGE_ROW * len(column)
+        is_large = isinstance(column, Varying) and column.nbytes >= _LARGE_ROW * len(column)
         return Objects(list(column.rows())) if is_large else column
 
     return replace(block, columns=map_tree(loosen, block.columns)) if block.rows else block
