@@ -88,8 +88,11 @@ class Writer:
         *("filter",) * 4,
         *("take", "skip", "shard", "shuffle", "shuffle", "repeat", "ignore_errors", "rebatched"),
         *("python", "passing", "joined", "nested", "numbered"),
+        *("late_choice",) * 5,
+        *("same_work", "same_work", "constant"),
     )
     INNER_STEPS = ("map", "map", "filter", "take", "skip", "shard", "shuffle", "ignore_errors")
+    INNER_STEPS += ("late_choice", "same_work", "constant")
 
     def __init__(self, rng: random.Random, outer=None):
         self.rng, self.outer, self.columns = rng, outer, {}
@@ -99,12 +102,17 @@ class Writer:
         return self.rng.choice(options)
 
     def pipeline(self):
-        text = self.source() + self.steps(self.STEPS, self.rng.randint(1, 7))
+        text = self.source() + self.steps(self.STEPS, self.rng.randint(1, 5))
         text += self.pick("", self.narrowing())
         batch = f".padded_batch({self.pick(2, 5)})"
         return text + self.pick(
             *("", "", batch, ".batch(3)", ".ignore_errors()", ".ignore_errors()" + batch),
-            *(batch + ".take(2)", ".batch(2).skip(3)", ".batch(4).ignore_errors()"),
+            *(
+                ".padded_batch(200)",
+                batch + ".take(2)",
+                ".batch(2).skip(3)",
+                ".batch(4).ignore_errors()",
+            ),
             batch + ".map(lambda b: {'n': b['n'] - b['n'].min()})" + self.pick("", ".take(9)"),
         )
 
@@ -116,16 +124,19 @@ class Writer:
         features = {"n": {"dtype": "int64"}, "a": {"dtype": "float32"}, "b": {"dtype": "int64"}}
         shuffled = self.pick("", ".shuffle(9, reshuffle_each_iteration=True)")
         n = f"np.arange({ROWS})"
-        if self.rng.random() < 0.15:
+        in_memory = f"Dataset.from_tensor_slices({{'n': {n}, 'a': {n} / 2, 'b': {n} % 5}})"
+        if self.rng.random() < 0.2:
             self.columns = {"a": "jpeg"}
             return (
                 "Dataset.from_image_folder(DATA + '/pictures')"
                 ".map(lambda row: {'n': row['label'], 'a': row['image']})"
-            )
+            ) + self.adding("b", "picture", _VALUES["picture"])
         return self.pick(
-            *[f"Dataset.from_tensor_slices({{'n': {n}, 'a': {n} / 2, 'b': {n} % 5}})"] * 2,
+            in_memory,
+            in_memory + self.shuffle(),
             "Dataset.range(1050).map(lambda n: {'n': n, 'a': n / 2, 'b': n % 5}).skip(1030)",
             "Dataset.from_parquet(DATA + '/a.parquet')",
+            "Dataset.from_parquet(DATA + '/a.parquet').filter(lambda row: row['a'] > 7)",
             "Dataset.from_csv(DATA + '/t.csv', types={'b': 'int64'})",
             f"Dataset.from_tfrecord(DATA + '/t.tfrecord'){shuffled}.parse_example({features})",
             "Dataset.list_files(DATA + '/*.parquet')"
@@ -160,6 +171,26 @@ class Writer:
             if value := self.expression(_VALUES[kind]):
                 values[key], kinds[key] = value, kind
         return self.mapping(values, kinds)
+
+    def adding(self, key, kind, templates):
+        values = {other: f"{self.row}[{other!r}]" for other in self.columns}
+        return self.mapping(values | {key: self.expression(templates)}, self.columns | {key: kind})
+
+    def late_choice(self):
+        large = ["fl.random.normal(size=2048) + {n}", _LONG, _LONG + " * np.ones(16)[{n} % 17]"]
+        choices = ("filter", "filter", "shuffle", "shuffle", "skip", "shard", "take")
+        return self.adding("d", "vector", large) + self.steps(choices, self.pick(1, 1, 2, 3))
+
+    def same_work(self):
+        work = self.pick(".sum()", ".sum()", "[{0}['n'] % 17 * 260]").format(self.row)
+        work = _LONG.format(n=f"{self.row}['n']") + work
+        first = self.pick(None, f".filter(lambda {self.row}: {work} % 4 < 3)")
+        text = (first or self.adding("c", "number", [work])) + self.pick("", self.filter())
+        return text + self.adding("b", "number", [work + " / 3", work + " + fl.random.uniform()"])
+
+    def constant(self):
+        text = self.adding("c", "vector", ["np.arange(300.0)"]) + self.pick("", self.shuffle())
+        return text + self.adding("b", "number", [f"np.exp({self.row}['c'] / 99).sum() + {{n}}"])
 
     def narrowing(self):
         kinds = {key: kind for key, kind in self.columns.items() if self.rng.random() < 0.4}

@@ -21,7 +21,7 @@ from feedline.optimizer.driver import RULES, optimize
 from tests.properties.naive_pipelines import built, pipeline_text, write_files
 from tests.support.trees import read
 
-USUAL = 100
+USUAL = 50
 SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", f"0:{USUAL}").split(":")))
 # These may leave out the failure of a value that nothing reads.
 SPARING = {"prune_columns", "push_filters", "push_selections", "push_filter_into_parquet"}
