@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -140,9 +141,10 @@ def test_rules_are_turned_off_by_name():
         ds.with_options(disabled_rules=["fuse_map"]).explain()
 
 
-def test_latency_is_recorded_on_every_edge():
+@pytest.mark.parametrize("optimize", [True, False])
+def test_latency_is_recorded_on_every_edge(optimize):
     numbers = fl.Dataset.range(8).assert_next(["map"]).map(lambda n: n + 1)
-    ds = numbers.shuffle(3).batch(2).with_options(latency_stats=True)
+    ds = numbers.shuffle(3).batch(2).with_options(latency_stats=True, optimize=optimize)
     assert len(list(ds)) == 4
     histograms = ds.plan.aggregators.summary()["default"]["histograms"]
     assert {tag.removeprefix("record_latency/"): h["count"] for tag, h in histograms.items()} == {
@@ -151,3 +153,16 @@ def test_latency_is_recorded_on_every_edge():
         "4_shuffle": 8,
         "5_batch": 4,
     }
+
+
+def test_a_batch_of_slow_small_rows_is_shared_among_the_workers():
+    sizes = []
+
+    @fl.function(batched=True, thread_safe=True, element_spec=fl.ArraySpec("int64"))
+    def slow(numbers):
+        sizes.append(len(numbers))
+        time.sleep(0.005 * len(numbers))
+        return numbers
+
+    assert len(list(fl.Dataset.range(128).map(slow, 4).batch(32))) == 4
+    assert max(sizes) < 16

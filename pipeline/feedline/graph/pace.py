@@ -44,10 +44,11 @@ class Pace:
         self.rows = _FIRST_ROWS
         """The size for the next block."""
         self.seconds_a_row = float("inf")
+        self.bytes_a_row = 0.0
 
     def record(self, rows: int, nbytes: int, seconds: float = 0.0) -> None:
         """Learns from a block that was made from `rows` rows."""
-        self.seconds_a_row = seconds / max(rows, 1)
+        self.seconds_a_row, self.bytes_a_row = seconds / max(rows, 1), nbytes / max(rows, 1)
         load = max(nbytes / self._block_bytes(), seconds / BLOCK_SECONDS, 1e-9)
         if load > 1 or rows >= self.rows:
             self.rows = max(1, min(int(rows / load), rows * _GROWTH, self.limit))

@@ -20,6 +20,8 @@ Step: TypeAlias = Callable[[Context, Block, Indices | None], Block]
 # A batch that takes longer is shared out among the workers. The first ones are sooner, so that
 # they come quickly, and a short dataset uses all the workers.
 _WHOLE_BATCH_SECONDS, _FIRST_BATCH_SECONDS = 2.0, 0.25
+# Where joining the pieces adds no noticeable share to the time, only a short batch stays whole.
+_SHORT_BATCH_SECONDS, _NOTICEABLE, _COPIED_A_SECOND = 0.05, 0.005, 3e9
 
 
 class RowWise(SlotForSlot):
@@ -106,5 +108,7 @@ def _piece_size(pace: Pace, waiting: int, batch_size: int, done: int) -> int:
             size - (size - to_boundary) % batch_size if to_boundary == batch_size else to_boundary
         )
     seconds = _WHOLE_BATCH_SECONDS if done >= 2 * batch_size else _FIRST_BATCH_SECONDS
+    if pace.bytes_a_row / _COPIED_A_SECOND < _NOTICEABLE * pace.seconds_a_row:
+        seconds = _SHORT_BATCH_SECONDS
     affordable = pace.seconds_a_row * batch_size < seconds
     return to_boundary if affordable and to_boundary <= pace.limit else size

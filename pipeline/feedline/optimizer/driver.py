@@ -106,7 +106,11 @@ def optimize(root: Node, options: Options) -> Optimized:
     for name in set(options.disabled_rules).difference(RULE_NAMES):
         advice = suggestion(name, RULE_NAMES)
         raise SpecError(f"the option `disabled_rules`: unknown rule {name!r:.80}; {advice}")
-    return _optimized(root, Setting(options)) if options.optimize else Optimized(root, [])
+    if options.optimize:
+        return _optimized(root, Setting(options))
+    plan = _Plan(root, Setting(options))
+    plan.go_through([[record_latencies]])
+    return Optimized(plan.root, list(plan.fired))
 
 
 @dataclass(frozen=True)

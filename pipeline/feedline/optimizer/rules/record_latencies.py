@@ -8,7 +8,7 @@ _PREFIX = "record_latency/"
 def record_latencies(node: Node, setting: Setting) -> Node | None:
     """With the option `latency_stats`, records how long each step makes the next one wait.
 
-    Before: the optimized plan.
+    Before: the plan that would run, also with `optimize=False`.
 
     After: each step that makes or changes elements is followed by `latency_stats`, with a tag such
     as `record_latency/3_map`.
