@@ -46,6 +46,15 @@ def test_workers_get_indices_and_do_the_reading(pictures, build):
     assert "step 1 (from_image_folder)" in ds.explain().partition("On the cluster")[2]
 
 
+def test_a_snapshot_that_the_cluster_filled_is_the_one_that_the_server_would_have(pictures):
+    stored = pictures.map(lambda row: fl.image.decode(row["image"])).snapshot()
+    (ds, sizes), (again, no_sizes) = on_a_cluster(stored), on_a_cluster(stored)
+    for run in (ds, stored, again):
+        assert len(images := list(run)) == 12
+        np.testing.assert_equal(images[0], picture(seed=0))
+    assert sizes and not no_sizes
+
+
 def test_cheap_steps_and_functions_with_state_stay_on_the_server():
     seen = []
     rows = fl.Dataset.range(9).map(lambda x: x * 2).map(lambda x: seen.append(x) or len(seen))

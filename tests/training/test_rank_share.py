@@ -135,6 +135,28 @@ def test_it_does_not_fire_where_one_ranks_rows_decide_anothers(build, how):
         assert outcome(ds, rank, 2, **how) == outcome(unshared(ds), rank, 2, **how)
 
 
+@pytest.mark.parametrize("store", ["cache", "snapshot", "materialize"])
+def test_a_whole_shuffle_reads_a_ranks_rows_from_what_was_stored(store):
+    stored = getattr(numbers().map(lambda x: x * 2), store)()
+    ds = stored.map(Calls().function()).shuffle().batch(4)
+    assert outcome(ds, 1, 2) == outcome(unshared(ds), 1, 2)
+
+
+@pytest.mark.parametrize("select", [lambda ds: ds.skip(2000), lambda ds: ds.shard(3, 1)])
+def test_steps_that_the_optimizer_moved_to_the_source_still_select(select):
+    pictures = numbers(2030).map(lambda x: np.full((40, 40, 3), x % 256, np.uint8))
+    ds = select(pictures.map(lambda image: fl.image.random_crop(image + fl.random.uniform(), 9)))
+    assert "push_selections" in ds.plan.rewrites and ds.plan.steps_shared_out()
+    how = {"count": 6, "uneven": True}
+    assert outcome(ds, 1, 2, **how) == outcome(ds.with_options(optimize=False), 1, 2, **how)
+
+
+def test_explain_warns_of_repeated_work_only_where_it_is_costly():
+    costly, warning = Calls().function(), "each repeat all the work"
+    assert warning not in numbers().filter(lambda x: x > 3).map(costly).batch(4).explain()
+    assert warning in numbers().map(costly).filter(lambda x: x > 3).map(costly).explain()
+
+
 def test_a_function_with_state_sees_every_row():
     seen = []
     ds = numbers(12).map(lambda x: seen.append(x) or len(seen)).batch(2)

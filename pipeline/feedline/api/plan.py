@@ -226,7 +226,7 @@ class Plan:
         return old, remixing
 
     def about_ranks(self) -> list[str]:
-        return about_ranks(self.written, self.steps_shared_out())
+        return about_ranks(self.written, self.root, self.steps_shared_out())
 
 
 def _layout(nodes: Iterable[Node]) -> str:

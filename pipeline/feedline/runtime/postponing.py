@@ -174,7 +174,8 @@ def _by_address(node: Node, source: Node) -> Postponed | None:
     upstream = list(source.walk())
     if any(step.is_stateful for step in upstream):
         return None
-    kept = {step for node in upstream if node.op in _STORES for step in node.inputs[0].walk()}
+    stored = (source for step in upstream if step.op in _STORES for source in step.inputs)
+    kept = {step for source in stored for step in source.walk()}
     steps = tuple(step for step in upstream if step not in kept)
     return Postponed(Addresses.of(node, size=source.cardinality), Reading(source), steps)
 

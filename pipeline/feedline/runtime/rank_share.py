@@ -17,7 +17,7 @@ from feedline.expr.typing import fixed_bytes
 from feedline.graph.context import Context
 from feedline.graph.node import Node
 from feedline.graph.options import Options
-from feedline.operators.cost import bytes_computed_on
+from feedline.operators.cost import bytes_computed_on, is_costly
 from feedline.operators.feed import Feed
 from feedline.runtime.batches import rank_slices
 from feedline.runtime.evening import Rounds, evened
@@ -65,13 +65,14 @@ def steps_shared_out(root: Node, options: Options, global_batch: bool) -> tuple[
     return work.steps if work else ()
 
 
-def about_ranks(written: Node, shared: Sequence[Node]) -> list[str]:
+def about_ranks(written: Node, root: Node, shared: Sequence[Node]) -> list[str]:
     """What `explain` says of the work that ranks do once, and of what they repeat."""
     lines = []
     if shared:
         labels = ", ".join(labels_of(shared))
         lines.append(f"{RULE}: a run does {labels} only for the ranks that it serves")
-    if counting := [node for node in written.walk() if node.op in _COUNTED_BY_RUNNING]:
+    counting = [node for node in written.walk() if node.op in _COUNTED_BY_RUNNING]
+    if counting and (not shared or sum(map(is_costly, root.walk())) > sum(map(is_costly, shared))):
         lines += [
             f"only running {counting[-1].label} tells which rank an element goes to, so ranks that "
             "run apart (in process, or on different servers) each repeat all the work up to it",

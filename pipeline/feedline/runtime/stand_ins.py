@@ -69,6 +69,9 @@ class StandIn(Fused):
     def parts(self) -> tuple[Node, ...]:
         return self.original.parts
 
+    def state_at(self, position: int) -> Any:
+        return self.original.state_at(position)
+
     def block_rows(self, ctx: Context) -> int:
         pace = ctx.pace(self.original)
         return min(pace.rows * _BLOCKS_NOTED, pace.limit)
@@ -104,9 +107,6 @@ class Addresses(StandIn, op="addresses", internal=True):
     @property
     def indexed(self) -> bool:
         return self.original.indexed
-
-    def state_at(self, position: int) -> int:
-        return position
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return Block(_noted(ctx, indices), len(indices))
