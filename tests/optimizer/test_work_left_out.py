@@ -166,3 +166,11 @@ def test_a_batch_of_slow_small_rows_is_shared_among_the_workers():
 
     assert len(list(fl.Dataset.range(128).map(slow, 4).batch(32))) == 4
     assert max(sizes) < 16
+
+
+@pytest.mark.parametrize(("record_bytes", "moves"), [(9_000, True), (900_000, False)])
+def test_a_shuffle_does_not_come_to_hold_larger_records(tmp_path, record_bytes, moves):
+    write_tfrecord(tmp_path / "records", [bytes(record_bytes)])
+    records = fl.Dataset.from_tfrecord(tmp_path / "records")
+    ds = records.map(lambda data: fl.image.resize(fl.image.decode(data), 224)).shuffle(1000)
+    assert ("shuffle_before_maps" in ds.plan.rewrites) == moves

@@ -1,6 +1,8 @@
-"""Rough sizes and costs of one element, from types alone. They decide only which plan is faster."""
+"""Rough sizes and costs of one element. They decide only which of two equal plans is faster."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
 from math import prod
 from weakref import WeakKeyDictionary
 
@@ -8,15 +10,18 @@ from feedline.elements.spec import BYTES, Typed
 from feedline.expr.expression import Call, Choice, Expr, Region
 from feedline.expr.function import Function
 from feedline.expr.paths import Path, by_path
+from feedline.graph.context import Context
 from feedline.graph.node import Node, Transform
 from feedline.operators.calling import Calls
 from feedline.operators.inserted import Numbered, Select
 from feedline.operators.mapping import Map
+from feedline.operators.nested.inner import Flattening
 from feedline.operators.origin import InMemory
 from feedline.operators.restructuring import Restructure
 from feedline.operators.rowwise import RowWise
 from feedline.python.binding import Bound
-from feedline.sources.reader import ListedSource
+from feedline.sources.reader import FileSource, ListedSource
+from feedline_wire import FeedlineError
 
 # Costs are about nanoseconds, and sizes bytes.
 COSTLY = 50
@@ -31,6 +36,7 @@ _LOOKUPS = frozenset({"[]", "len", ".shape=", "np.shape", "np.size", "np.ndim", 
 _DECODERS = frozenset({"fl.image.decode", "fl.image.decode_mask", "fl.audio.decode"})
 _COMPRESSION = 10
 _UNKNOWN_LENGTH, _UNKNOWN_STRING, _UNKNOWN_RECORD = 64, 256, 1 << 15
+_LARGE_RECORD, _SAMPLED_RECORDS = 1 << 17, 8
 
 Sizes = Mapping[Path, float]
 _sizes: WeakKeyDictionary[Node, Sizes] = WeakKeyDictionary()
@@ -90,6 +96,30 @@ def element_bytes(node: Node) -> float:
     return sum(_sizes[node].values())
 
 
+def underestimate_of_records(node: Node) -> float:
+    """By what factor its `bytes` may be larger than estimated. It may read the start of a file."""
+    steps = node.walk() if _blobs_of(node) else ()
+    guessed = [step for step in steps if _blobs_of(step) and _brings_records(step)]
+    return max([1.0, *(_record_bytes(step) / _UNKNOWN_RECORD for step in guessed)])
+
+
+def _brings_records(step: Node) -> bool:
+    return isinstance(step, Flattening) or not (step.inputs or step.cardinality >= 0)
+
+
+def _record_bytes(step: Node) -> float:
+    if isinstance(step, FileSource):
+        with suppress(FeedlineError):  # a run will report it
+            ctx = Context(step.listing.scope, max_block_rows=_SAMPLED_RECORDS)
+            blocks = list(islice(ctx.open(step), 2))
+            return sum(b.nbytes for b in blocks) / max(sum(b.rows for b in blocks), 1)
+    return _LARGE_RECORD
+
+
+def _blobs_of(step: Node) -> list[Path]:
+    return [at for at, spec in by_path(step.spec).items() if getattr(spec, "dtype", None) == BYTES]
+
+
 def _sizes_after(step: Node, given: Sizes) -> Sizes:
     specs = by_path(step.spec)
     if isinstance(step, Map) and isinstance(step.fn, Function):
@@ -103,7 +133,7 @@ def _sizes_after(step: Node, given: Sizes) -> Sizes:
         record = sum(step.listing.sizes) / step.cardinality
     elif isinstance(step, RowWise):
         record = sum(given.values())
-    blobs = [at for at, spec in specs.items() if getattr(spec, "dtype", None) == BYTES]
+    blobs = _blobs_of(step)
     return {
         at: record / len(blobs) if at in blobs else typical_bytes(spec)
         for at, spec in specs.items()

@@ -19,7 +19,6 @@ from feedline.operators.mixing import Mixture
 from feedline.operators.nested.flattening import OverElements
 from feedline.operators.packing import ADDED, Pack
 from feedline.operators.padding import PaddedBatch
-from feedline.operators.packing import ADDED, Pack
 from feedline.operators.passing import AssertCardinality, IgnoreErrors
 from feedline.operators.selecting import Selecting
 from feedline.operators.sequencing import Concatenate, Enumerate, Repeat, Zip

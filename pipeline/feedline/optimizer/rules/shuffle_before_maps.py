@@ -1,6 +1,6 @@
 from feedline.graph.node import Node
 from feedline.operators.shuffling import Shuffle
-from feedline.optimizer.estimates import element_bytes
+from feedline.optimizer.estimates import element_bytes, underestimate_of_records
 from feedline.optimizer.moving import ahead_of, passable_before
 from feedline.optimizer.setting import Setting
 
@@ -29,4 +29,8 @@ def shuffle_before_maps(node: Node, setting: Setting) -> Node | None:
     sizes = [element_bytes(step.input) for step in passed]
     if min(sizes) * _LEAST_GROWTH > size:
         return None
-    return ahead_of(passed[: sizes.index(min(sizes)) + 1], node)
+    passed = passed[: sizes.index(min(sizes)) + 1]
+    # Large files that decode to small pictures must not come to fill the buffer.
+    if min(sizes) * underestimate_of_records(passed[-1].input) > size:
+        return None
+    return ahead_of(passed, node)
