@@ -63,7 +63,7 @@ class _BaseClient(Generic[S]):
 
     def stream(
         self,
-        pipeline: str,
+        pipeline: str | Mapping[str, Any],
         rank: int = 0,
         world_size: int = 1,
         epoch: int = 0,
@@ -79,7 +79,7 @@ class _BaseClient(Generic[S]):
         compression: Literal["zstd"] | None = None,
         max_inflated: int = MOST_INFLATED,
     ) -> S:
-        """The elements of a pipeline, by name or id, that fall to one rank of `world_size`.
+        """The elements of a pipeline, by name, id or description, that fall to one rank.
 
         `resume` takes any rank's `state_dict()`, and its epoch wins over `epoch`. The stream
         reconnects by itself, without losing or repeating an element, and raises `TransportError`
@@ -96,7 +96,7 @@ class _BaseClient(Generic[S]):
         }
         subscription = Subscription(
             self._replicas,
-            pipeline,
+            pipeline.get("id", "") if isinstance(pipeline, Mapping) else pipeline,
             rank,
             world_size,
             transport,

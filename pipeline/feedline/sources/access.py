@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 class Access:
-    """Takes paths as users wrote them, and shows no other form of them in a message."""
+    """Takes paths as users wrote them, and never shows where a link leads."""
 
     def __init__(self, scope: Scope) -> None:
         self._roots: list[Path] | None = None
@@ -58,6 +58,12 @@ class Access:
         """A URL or an absolute path."""
         remote = self.remote(path)
         return remote[1] if remote else os.path.normpath(Path(self._base, path))
+
+    def where_relative(self, path: str) -> str:
+        """For the end of a message that nothing is there."""
+        if self._roots is None or urls.is_url(path) or Path(path).is_absolute():
+            return ""
+        return f". A relative path is under the first --data, {self._base_url or self._base}"
 
     def open(self, path: str) -> tuple[FileIO, os.stat_result]:
         """A regular local file, for reading, and its status."""
