@@ -1,11 +1,12 @@
 """Work whose cost a request's sender chooses: building a pipeline, or reading from it."""
 
+import asyncio
 import math
 import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import anyio
@@ -19,6 +20,7 @@ from feedline_wire import TransportError
 T = TypeVar("T")
 
 _FREE_SECONDS = 0.1
+_STARTING_AT_ONCE = 4
 _SLICE_SECONDS = 0.01
 _LONGEST_PAUSE = 2.0
 
@@ -46,18 +48,25 @@ class Errands:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._threads = anyio.CapacityLimiter(math.inf)  # the gates bound their number
+        # The ranks of a large job arrive together, and a thread for each would hog the GIL.
+        self._starting = asyncio.Semaphore(_STARTING_AT_ONCE)
         self._slow: set[_Errand] = set()
         _unlock_cached_properties()
 
     async def run(self, outlet: Outlet, work: Callable[..., T], *args: Any) -> T:
         """The work's result. It stops when the connection is lost or its time is used up."""
         errand = _Errand(outlet, self._slow, self._limits)
+        await self._starting.acquire()
+        started = cache(self._starting.release)  # so that it happens once
+        timer = asyncio.get_running_loop().call_later(_FREE_SECONDS, started)
         try:
             return await anyio.to_thread.run_sync(
                 errand.run, lambda: work(*args), abandon_on_cancel=True, limiter=self._threads
             )
         finally:
             errand.is_abandoned = True
+            timer.cancel()
+            started()
 
 
 class _Errand:

@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from types import FrameType
@@ -52,7 +53,16 @@ class _Uvicorn(uvicorn.Server):
         if not counter % _TICKS_A_SECOND:
             # anyio ends its idle threads only when it is given work.
             self._pruning = asyncio.create_task(anyio.to_thread.run_sync(bool))
+            if threading.current_thread() is threading.main_thread():  # the process is ours
+                sys.setswitchinterval(_switch_seconds())
         return await super().on_tick(counter) or self._drain.is_over
+
+
+def _switch_seconds() -> float:
+    """A request hops between threads, and each hop waits this long for one that is computing.
+    Each waiting thread also wakes this often, which among many would be all that they do.
+    """
+    return 0.003 if len(CORES.runs) > 16 else 0.0005
 
 
 class Server:

@@ -43,8 +43,9 @@ async def while_connected(
 
             if run:
                 tasks.start_soon(run.host)
-            tasks.start_soon(stop_after, outlet.lost.wait)
-            await stop_after(work)
+            # In a task of its own, each wake-up need not pass through the frames of the framework.
+            tasks.start_soon(stop_after, work)
+            await stop_after(outlet.lost.wait)
     finally:
         outlet.streaming = False
         if run:

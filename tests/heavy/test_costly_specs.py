@@ -137,7 +137,8 @@ def test_work_that_would_take_all_memory_fails_alone(server, client, steps):
 def test_sigterm_ends_a_server_whose_function_is_stuck(tmp_path, monkeypatch):
     (tmp_path / "stuck.py").write_text(
         "import pathlib, time\nimport feedline as fl\n\n@fl.function(thread_safe=True)\n"
-        f"def wait(x):\n    pathlib.Path({str(tmp_path / 'began')!r}).touch()\n    time.sleep(999)\n"
+        "def wait(x):\n"
+        f"    pathlib.Path({str(tmp_path / 'began')!r}).touch()\n    time.sleep(999)\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     flags = ["--functions", "stuck", "--drain-timeout", "0.2"]

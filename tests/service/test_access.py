@@ -69,6 +69,14 @@ def test_reads_are_confined_to_the_data(tmp_path, state):
             client.register(lines("**/tok*"))
 
 
+def test_a_relative_path_that_is_missing_is_explained(tmp_path):
+    (tmp_path / "good.txt").write_text("good\n")
+    with feedline_service.serve(data=tmp_path) as client:
+        with pytest.raises(fl.SpecError, match=f"under the first --data, {tmp_path}"):
+            client.register(lines(f"{tmp_path.name}/good.txt"))
+        assert list(client.stream(client.register(lines("good.txt")))) == ["good"]
+
+
 def test_a_pattern_passes_over_the_state(tmp_path):
     (tmp_path / "good.txt").write_text("good\n")
     with feedline_service.serve(data=tmp_path, state=tmp_path / "state") as client:

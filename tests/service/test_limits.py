@@ -163,8 +163,9 @@ def test_retry_after_may_be_a_date():
 
 
 def test_a_request_past_its_time():
-    with feedline_service.serve(max_work_seconds=0.2) as client:
-        with pytest.raises(TooLargeError, match="--max-work-seconds"):
-            client.register(
-                {"steps": [RANGE, *mapping("sum(x + i for i in range(9000))")["steps"][1:] * 99]}
-            )
+    source, long = mapping("sum(x + i for i in range(9000))")["steps"]
+    with (
+        feedline_service.serve(max_work_seconds=0.2) as client,
+        pytest.raises(TooLargeError, match="--max-work-seconds"),
+    ):
+        client.register({"steps": [source, *[long] * 99]})

@@ -38,7 +38,7 @@ class Pace:
     def __init__(
         self, limit: int | None = None, block_bytes: Callable[[], int] = lambda: BLOCK_BYTES
     ) -> None:
-        self._block_bytes = block_bytes
+        self.block_bytes = block_bytes
         self.limit = limit or MOST_ROWS
         """No block should have more rows than this."""
         self.rows = _FIRST_ROWS
@@ -49,7 +49,7 @@ class Pace:
     def record(self, rows: int, nbytes: int, seconds: float = 0.0) -> None:
         """Learns from a block that was made from `rows` rows."""
         self.seconds_a_row, self.bytes_a_row = seconds / max(rows, 1), nbytes / max(rows, 1)
-        load = max(nbytes / self._block_bytes(), seconds / BLOCK_SECONDS, 1e-9)
+        load = max(nbytes / self.block_bytes(), seconds / BLOCK_SECONDS, 1e-9)
         if load > 1 or rows >= self.rows:
             self.rows = max(1, min(int(rows / load), rows * _GROWTH, self.limit))
         else:  # a short block says little about a long one, whose fixed costs weigh less

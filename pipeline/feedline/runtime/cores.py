@@ -23,6 +23,7 @@ _RANKS_ON_THIS_MACHINE = (
     "SLURM_NTASKS_PER_NODE",
 )
 _TURN_SECONDS = 0.01
+_POLL_SECONDS = 0.05
 _CREDIT_SECONDS = 0.05  # the most that a pipeline can save up by idling
 _SHORTEST_LEASE, _LONGEST_LEASE = 0.1, 1.0
 _LEAST_WEIGHT, _WEIGHT_MARGIN = 0.01, 2.5
@@ -126,9 +127,21 @@ class Cores:
     def is_congested(self) -> bool:
         return bool(self._waiting)
 
-    def must_queue(self, turn: Turn) -> bool:
+    @property
+    def is_oversubscribed(self) -> bool:
+        """Whether the open runs keep all cores busy with one thread each."""
+        return len(self.runs) > 2 * self.limit and self.is_congested
+
+    @property
+    def poll_seconds(self) -> float:
+        """Between a waiting thread's looks around. Hundreds that look often would hog the GIL."""
+        return min(_POLL_SECONDS * max(len(self.runs) / 4, 1), _LONGEST_LEASE)
+
+    def must_queue(self, turn: Turn, mid_block: bool = False) -> bool:
         if turn.is_held:
-            return time.perf_counter() - turn.began > _TURN_SECONDS
+            # A wait within a block would be taken for its cost, and make the next one tiny.
+            longest = _LONGEST_LEASE / 4 if mid_block else _TURN_SECONDS
+            return time.perf_counter() - turn.began > longest
         # The kernel shares a whole machine well among the threads of a single run.
         return len(self.runs) > 1 or self.limit < machine_cores()
 

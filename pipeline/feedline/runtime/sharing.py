@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 
 from feedline.graph.context import cursor_of
 from feedline.runtime.budget import BUDGET
+from feedline.runtime.cores import CORES
 from feedline.runtime.meters import Meter
 from feedline.runtime.place import Place, Placed, Reader
 from feedline.runtime.production import Production
 from feedline.runtime.rank_share import Served
 from feedline.runtime.run import Run
-from feedline.runtime.stage import POLL_SECONDS
-from feedline.runtime.tuning import Tuner
+from feedline.runtime.tuning import Tuner, memory_share
 from feedline.runtime.worker import Cancelled, check_cancelled, keep_turn, waiting
 from feedline_wire import FeedlineError
 
@@ -71,7 +71,7 @@ class _Shared:
             if self.head != head or self.ending:
                 return
             if self._is_drawn_on:
-                self._moved.wait(POLL_SECONDS)
+                self._moved.wait(CORES.poll_seconds)
                 return
             self._is_drawn_on = True
         outcome: Placed | FeedlineError | StopIteration | None = None
@@ -97,7 +97,7 @@ class _Shared:
         self._charge(nbytes)
         self.head = placed.position + len(placed.block)
         rounds = _WINDOW_ROUNDS * self._stride * nbytes // len(placed.block)
-        limit = min(max(WINDOW_BYTES, rounds), BUDGET.limit // 4)
+        limit = min(max(min(WINDOW_BYTES, 2 * memory_share()), rounds), BUDGET.limit // 4)
         # Until it is first full it keeps everything, for the readers that start a little later.
         self._has_overflowed |= self._nbytes > limit
         needed = min(

@@ -29,8 +29,6 @@ from feedline.runtime.worker import (
 
 T = TypeVar("T")
 
-POLL_SECONDS = 0.05
-
 
 class NotReady(Exception):
     pass
@@ -166,7 +164,7 @@ class Stage(Generic[T]):
                 wanted = self._tuner.workers_if_short(wanted)
             if wanted == self._workers:
                 if not self.is_closed and self._taken not in self._results:
-                    self._has_result.wait(POLL_SECONDS)
+                    self._has_result.wait(CORES.poll_seconds)
                 return
         self.staff(wanted)
 

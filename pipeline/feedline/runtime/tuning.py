@@ -37,7 +37,9 @@ def memory_share() -> int:
 
 
 def block_bytes() -> int:
-    return min(max(memory_share() // 4, _LEAST_BLOCK_BYTES), BLOCK_BYTES)
+    # Among many runs, each has few queues, and small blocks would spend the cores on hand-offs.
+    blocks = 2 if len(CORES.runs) > 2 * CORES.limit else 4
+    return min(max(memory_share() // blocks, _LEAST_BLOCK_BYTES), BLOCK_BYTES)
 
 
 class Cost(NamedTuple):
@@ -122,6 +124,8 @@ class Tuner:
 
     @property
     def is_worth_threads(self) -> bool:
+        if CORES.is_oversubscribed and self._span.on_cpu > _MOSTLY_WAITS:
+            return False
         seconds = self._seconds
         return seconds > _WORTH_A_THREAD * self.passes and seconds > _WORTH_A_HANDOFF * self._tasks
 

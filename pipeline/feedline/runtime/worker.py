@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from feedline.expr.stopping import checking
@@ -33,7 +34,7 @@ def working_for(stage: Employer | None, demand: Demand | None = None) -> Iterato
     """Without a `demand`, the thread computes outside the CPU budget."""
     _worker.stage, _worker.turn = stage, demand and Turn(demand)
     try:
-        with checking(check_cancelled):
+        with checking(partial(check_cancelled, True)):
             yield
     finally:
         if _worker.turn:
@@ -45,15 +46,15 @@ def is_unwanted() -> bool:
     return (stage := _worker.stage) is not None and stage.is_closed
 
 
-def check_cancelled() -> None:
+def check_cancelled(mid_block: bool = False) -> None:
     """Called between blocks. It is also where a thread gives way to other pipelines."""
     if is_unwanted():
         raise Cancelled
-    keep_turn()
+    keep_turn(mid_block)
 
 
-def keep_turn() -> None:
-    if (turn := _worker.turn) and CORES.must_queue(turn):
+def keep_turn(mid_block: bool = False) -> None:
+    if (turn := _worker.turn) and CORES.must_queue(turn, mid_block):
         booked(Tally(), CORES.queue_for, turn)
 
 

@@ -21,7 +21,10 @@ def fetch(path: str, in_folder: str) -> Attachment:
     if (status := access.status(path)) and status.kind == "folder":
         status = access.status(path := f"{path.rstrip('/')}/{in_folder}")
     if not status or status.kind != "file":
-        raise SpecError(f"there is no file {path}; give the path of a {in_folder}, or its folder")
+        raise SpecError(
+            f"there is no file {path}; give the path of a {in_folder}, or its folder"
+            + access.where_relative(path)
+        )
     if status.size > MOST_BYTES:
         raise SpecError(f"{path} has {status.size:,} bytes; the limit is {MOST_BYTES:,}")
     found = _read(replace(scope, pins=None), path, access.place_of(path), status)

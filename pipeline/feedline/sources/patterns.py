@@ -39,6 +39,7 @@ def find_files(access: Access, pattern: str, selection: Selection) -> list[tuple
             return found
         raise SpecError(
             f"no {selection.noun} matches {one!r}; give a file, a folder or a glob pattern"
+            + access.where_relative(one)
         )
 
     if not _BRACES.search(pattern) or _is_there(access, pattern):

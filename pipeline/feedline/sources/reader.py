@@ -234,7 +234,7 @@ class FileSource(TaskSource, ListedSource):
     ) -> Generator[Chunk, None, Alike | None]:
         """Ends with a holder for the small files that follow, if they may be like this one."""
         (place, offset, position), pace = start, ctx.pace(self)
-        size = HEAD_BYTES if pace.rows == 1 else 2 * CHUNK_BYTES
+        size = HEAD_BYTES if pace.rows == 1 else min(2 * CHUNK_BYTES, pace.block_bytes())
         with self.open_file(file, whole) as stream:
             try:
                 layout, passed = self.begin(stream)
@@ -259,7 +259,7 @@ class FileSource(TaskSource, ListedSource):
                 files = np.full(records.size, file) if large else None
                 yield from _limited(Chunk(records, layout, Cursor(start), files), pace.limit)
                 position += cut.passed
-                size = min(size * _GROWTH, 2 * CHUNK_BYTES)
+                size = min(size * _GROWTH, 2 * CHUNK_BYTES, pace.block_bytes())
 
     def _large(self, stream: Stream, size: int) -> Records | None:
         if stream.finished or not isinstance(stream, FileStream) or not can_scatter(self.listing):

@@ -54,8 +54,6 @@ def _parameter(flag: Flag) -> inspect.Parameter:
 
 def _run(settings: Settings) -> None:
     with suppress(KeyboardInterrupt), json_logs(settings.log_level), listening(settings) as server:
-        # A request hops between threads, and each hop waits this long for one that is computing.
-        sys.setswitchinterval(0.0005)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         _allow_many_connections()
         _confine_sqlite(settings)
