@@ -1,13 +1,16 @@
 """Fixed-length records, LMDB and image folders."""
 
 import gzip
+import os
 import random
 from pathlib import Path
 
 import lmdb
+import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.sources.stored import StoredFile
 from feedline_wire import RunError, SpecError
 from tests.support.containers import write_lmdb
 from tests.support.reading import assert_same_by_index, assert_same_however_read, slots, source
@@ -133,3 +136,18 @@ def test_an_image_without_a_class_is_refused(photos, write):
     write("x", "val/cover.jpg")
     with pytest.raises(SpecError, match=r"cover\.jpg lies beside the classes' folders"):
         D.from_image_folder(photos / "val")
+
+
+@pytest.mark.parametrize("size", [5_000, 20_000])
+def test_scattered_records_are_read_by_one_kernel(write, monkeypatch, size):
+    monkeypatch.setattr("feedline.sources.stored._KERNEL_BYTES", 0)
+    records = [random.Random(n).randbytes(size) for n in range(120)]
+    files = [write(b"".join(records[start : start + 60]), str(start)) for start in (0, 60)]
+    node = source("from_fixed_length", files, record_bytes=size)
+    assert assert_same_by_index(node) == records
+    starts = np.arange(0, 60, 2) * size
+    with StoredFile(node.listing, 0) as file:
+        assert file.read_each(starts, starts + size) == records[:60:2]
+        os.truncate(files[0], 30 * size)
+        with pytest.raises(fl.RunError, match="since the pipeline was built"):
+            file.read_each(starts, starts + size)

@@ -96,6 +96,10 @@ class Listing:
         return len(self.paths)
 
     @cached_property
+    def nbytes(self) -> int:
+        return sum(self.sizes)
+
+    @cached_property
     def is_remote(self) -> bool:
         return any(
             map(self._access.remote, [self.files] if isinstance(self.files, str) else self.files)

@@ -1,5 +1,6 @@
 """One file of a listing, opened: every byte that a source reads comes through here."""
 
+import ctypes
 import io
 import os
 import threading
@@ -10,18 +11,22 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from feedline.elements.segments import Indices
+from feedline.elements.segments import Indices, offsets_of
+from feedline.loading import lazy
 from feedline.sources.listing import Listing
 from feedline.sources.records import are_large, slices
 from feedline.sources.remote.reading import RemoteFile
 from feedline.sources.remote.store import Changed
-from feedline.sources.scattering import CAN_SCATTER, blank_bytes, scatter
+from feedline.sources.scattering import CAN_SCATTER, blank_bytes
 from feedline.sources.status import retried
 
 T = TypeVar("T")
 
+reading = lazy("feedline.sources.kernels.reading")
+
 # Two spans closer than this are cheaper to read as one.
 _LOCAL_GAP, _REMOTE_GAP = 1 << 12, 1 << 18
+_KERNEL_SPANS, _KERNEL_BYTES = 8, 16 << 20  # less is read before numba is even loaded
 
 
 class _LocalFile:
@@ -74,6 +79,10 @@ def can_scatter(listing: Listing) -> bool:
     return CAN_SCATTER and not listing.is_remote
 
 
+def _is_worth_a_kernel(listing: Listing, spans: int) -> bool:
+    return spans >= _KERNEL_SPANS and listing.nbytes >= _KERNEL_BYTES and can_scatter(listing)
+
+
 class _Runs(NamedTuple):
     """The reads that cover some spans."""
 
@@ -83,6 +92,12 @@ class _Runs(NamedTuple):
     sizes: list[int]
     places: Indices
     """Where each span starts, once what was read is joined."""
+
+    def blank(self) -> tuple[bytes, Indices]:
+        """Room for all that is read, and three rows: the offsets, the sizes and the addresses."""
+        [data], [address] = blank_bytes([sum(self.sizes)])
+        addresses = offsets_of(np.array(self.sizes))[:-1] + address
+        return data, np.array([self.offsets, self.sizes, addresses], np.int64)
 
     @staticmethod
     def of(listing: Listing, starts: Indices, stops: Indices, breaks: Any = False) -> "_Runs":
@@ -130,7 +145,11 @@ class StoredFile(io.RawIOBase):
         There is at least one span. They lie within the file, in order, and do not overlap.
         """
         runs = _Runs.of(self._listing, starts, stops)
-        return b"".join(self.read_many(runs.offsets, runs.sizes)), runs.places
+        if not _is_worth_a_kernel(self._listing, len(runs.sizes)):
+            return b"".join(self.read_many(runs.offsets, runs.sizes)), runs.places
+        data, spans = runs.blank()
+        self.scatter(*spans)
+        return data, runs.places
 
     def read_many(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[bytes]:
         """Ranges that lie within the file."""
@@ -138,18 +157,22 @@ class StoredFile(io.RawIOBase):
 
     def read_each(self, starts: Indices, stops: Indices) -> list[bytes]:
         """The bytes of each span, under the rules of `read_spans`."""
-        if not (can_scatter(self._listing) and are_large(starts, stops)):
+        if self._listing.is_remote or not are_large(starts, stops):
             data, places = self.read_spans(starts, stops)
             return slices(data, places, places + (stops - starts))
-        items, views = blank_bytes((stops - starts).tolist())
-        self.read_scattered(starts.tolist(), views)
+        sizes = stops - starts
+        if not _is_worth_a_kernel(self._listing, len(starts)):
+            return self.read_many(starts.tolist(), sizes.tolist())
+        items, addresses = blank_bytes(sizes.tolist())
+        self.scatter(starts, sizes, addresses)
         return items
 
-    def read_scattered(self, offsets: Sequence[int], views: Sequence[Any]) -> None:
-        """Fills views of bytes from spans within the file, where `can_scatter`."""
-        if not self.with_descriptor(lambda descriptor: scatter(descriptor, offsets, views)):
-            for offset, view in zip(offsets, views, strict=True):
-                self.read_into(offset, view)
+    def scatter(self, offsets: Indices, sizes: Indices, addresses: Indices) -> None:
+        """Reads spans within the file to memory that the caller owns, where `can_scatter`."""
+        spans = [np.ascontiguousarray(each) for each in (offsets, sizes, addresses)]
+        if not self.with_descriptor(lambda descriptor: reading.scatter(descriptor, *spans)):
+            for offset, size, address in np.column_stack(spans).tolist():  # tells what is wrong
+                ctypes.memmove(address, self.read_at(offset, size).ljust(size, b"\0"), size)
 
     def with_descriptor(self, use: Callable[[int], T]) -> T:
         """Reads a local file in another way, with the same retries and the same check."""
@@ -235,6 +258,13 @@ def read_across(
     runs = _Runs.of(listing, starts, stops, files[1:] != files[:-1])
     owners = files[runs.firsts]
     edges = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
+
+    if _is_worth_a_kernel(listing, len(owners)):
+        data, spans = runs.blank()
+        for start, stop in pairwise(edges):
+            with StoredFile(listing, int(owners[start])) as stored:
+                stored.scatter(*spans[:, start:stop])
+        return data, runs.places
 
     def read(share: tuple[int, int]) -> list[bytes]:
         with StoredFile(listing, int(owners[share[0]])) as stored:

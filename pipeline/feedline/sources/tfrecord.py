@@ -1,7 +1,6 @@
 """`from_tfrecord`: the `bytes` of each record, with both checksums verified."""
 
 from collections.abc import Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from feedline.sources.stored import StoredFile
 from feedline.sources.streams import FileStream, Stream
 
 kernels = lazy("feedline.sources.kernels.tfrecord")
-headers = lazy("feedline.sources.kernels.headers")
+reading = lazy("feedline.sources.kernels.reading")
 
 _MOST_RECORDS = 1 << 16  # in one cut
 
@@ -91,7 +90,7 @@ class FromTFRecord(ScannedSource, op="from_tfrecord"):
         stops = np.empty(size // LARGE_BYTES + 1, np.int64)
         ends = first + size, min(stream.file.size, first + RECORD_LIMIT)
         count = stream.file.with_descriptor(
-            lambda at: headers.walk(at, first, *ends, header, stops)
+            lambda at: reading.walk(at, first, *ends, header, stops)
         )
         starts, stops = np.append(first, stops)[:count] + kernels.HEADER, stops[:count]
         if not are_large(starts, stops):
@@ -102,11 +101,12 @@ class FromTFRecord(ScannedSource, op="from_tfrecord"):
     def read_large(self, file: StoredFile, records: Records) -> Outcome:
         ends = records.stops - kernels.FOOTER
         sizes = ends - records.starts
-        items, views = blank_bytes(sizes.tolist())
+        items, addresses = blank_bytes(sizes.tolist())
         footers = np.empty((records.size, kernels.FOOTER), np.uint8)
-        offsets = np.column_stack([records.starts, ends]).ravel().tolist()
-        file.read_scattered(offsets, list(chain.from_iterable(zip(views, footers, strict=True))))
-        data, starts = as_one_array(items)
+        places = footers.ctypes.data + np.arange(0, footers.size, kernels.FOOTER)
+        pairs = (records.starts, ends), (sizes, records.stops - ends), (addresses, places)
+        file.scatter(*(np.column_stack(pair).ravel() for pair in pairs))
+        data, starts = as_one_array(addresses, sizes)
         return _less_corrupt(objects(items), _fail(data, starts, starts + sizes, footers))
 
     def decode(self, records: Records, layout: None) -> Outcome:

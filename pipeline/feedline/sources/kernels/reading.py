@@ -1,19 +1,27 @@
-"""Finds large TFRecords by reading only their headers. It needs the C library's `pread`."""
+"""Many reads of a file without the GIL. They need the C library's `pread`."""
 
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from feedline.sources.kernels.base import INT, kernel, writes
+from feedline.sources.kernels.base import INT, INTS, kernel, writes
 from feedline.sources.kernels.tfrecord import FOOTER, HEADER, length_at
 from feedline.sources.scattering import CAN_SCATTER
 
 _pread = types.ExternalFunction("pread", INT(types.intc, types.uintp, INT, INT))
 
 
+def scatter(descriptor: int, offsets: Any, sizes: Any, addresses: Any) -> bool:
+    """Reads each span to its address. False if the system gave less."""
+    for span in range(len(offsets)):
+        if _pread(descriptor, addresses[span], sizes[span], offsets[span]) != sizes[span]:
+            return False
+    return True
+
+
 def walk(descriptor: int, at: int, enough: int, end: int, header: Any, stops: Any) -> int:
-    """Notes where each record stops, with its footer, up to the first that passes `enough`.
+    """Notes from their headers where TFRecords stop, up to the first that passes `enough`.
 
     It ends before a bad header, or a record that passes `end`. Gives their number.
     """
@@ -28,5 +36,6 @@ def walk(descriptor: int, at: int, enough: int, end: int, header: Any, stops: An
     return len(stops)
 
 
-if CAN_SCATTER:  # elsewhere the C library lacks it, and nothing calls this
+if CAN_SCATTER:  # elsewhere the C library lacks it, and nothing calls these
+    scatter = kernel(INT, INTS, INTS, INTS)(scatter)
     walk = kernel(INT, INT, INT, INT, writes(np.uint8), writes(np.int64))(walk)
