@@ -50,7 +50,8 @@ def test_a_snapshot_that_the_cluster_filled_is_the_one_that_the_server_would_hav
     stored = pictures.map(lambda row: fl.image.decode(row["image"])).snapshot()
     (ds, sizes), (again, no_sizes) = on_a_cluster(stored), on_a_cluster(stored)
     for run in (ds, stored, again):
-        assert len(images := list(run)) == 12
+        images = list(run)
+        assert len(images) == 12
         np.testing.assert_equal(images[0], picture(seed=0))
     assert sizes and not no_sizes
 

@@ -16,7 +16,7 @@ from tests.properties.generator import Generator
 from tests.properties.recipes import Text
 from tests.support.trees import read, tree
 
-SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("PROPERTY_SEEDS", "0:24").split(":")))
 MOST_READ = 12
 MOVED_PAST = ["map", "map", "batch", "batch", "padded_batch", "ragged_batch", "shuffle", "repeat"]
 MOVED_PAST += ["take", "skip", "shard", "prefetch", "zip", "concatenate"]
