@@ -7,7 +7,15 @@ from feedline_service.draining import RefuseWhileDraining
 from feedline_service.monitoring.signin import Sessions, SignIn
 from feedline_service.openapi import describe_api
 from feedline_service.refusals import add_refusals
-from feedline_service.routes import analyzing, elements, explaining, health, monitoring, pipelines, streams
+from feedline_service.routes import (
+    analyzing,
+    elements,
+    explaining,
+    health,
+    monitoring,
+    pipelines,
+    streams,
+)
 from feedline_service.service import Service
 
 

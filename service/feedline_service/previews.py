@@ -14,9 +14,10 @@ from feedline.runtime.ranks import Delivery
 from feedline_service.outlets import Outlet
 from feedline_service.refusals import failing_as
 from feedline_service.streaming import while_connected
-from feedline_wire import FeedlineError, Ragged, RunError, Sparse
+from feedline_wire import FeedlineError, Ragged, RunError, Sparse, TooLargeError
 
 MOST_ELEMENTS = 1000
+_MOST_BYTES = 1 << 26
 _MOST_VALUES = 1 << 16
 _SHOWN_OF_LARGE = 16
 
@@ -26,9 +27,21 @@ async def preview(
 ) -> str:
     """A JSON list of the first elements, or of what `show` makes of each."""
 
+    size = 0
+
+    def written(element: Any) -> str:
+        nonlocal size
+        text = json.dumps((show or as_json)(element))
+        if (size := size + len(text)) > _MOST_BYTES:
+            raise TooLargeError(
+                f"a preview holds at most {_MOST_BYTES >> 20} MiB; ask for a smaller `count`, or "
+                "read the stream"
+            )
+        return text
+
     def package(delivery: Delivery) -> list[str]:
         elements = islice(delivery.block.elements(), max(0, count - delivery.index))
-        return [json.dumps((show or as_json)(element)) for element in elements]
+        return [written(element) for element in elements]
 
     shown: list[str] = []
     failures: list[FeedlineError] = []

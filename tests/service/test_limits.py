@@ -169,3 +169,10 @@ def test_a_request_past_its_time():
         pytest.raises(TooLargeError, match="--max-work-seconds"),
     ):
         client.register({"steps": [source, *[long] * 99]})
+
+
+def test_a_preview_past_its_size(client):
+    id = client.register(fl.Dataset.from_tensors("a" * 10**6).repeat())["id"]
+    assert len(client.preview(id, 2)) == 2
+    with pytest.raises(TooLargeError, match="64 MiB"):
+        client.preview(id, 1000)
