@@ -6,10 +6,13 @@ import time
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import feedline as fl
+from feedline.elements.columns import Dense, Objects, Strings
 from feedline.runtime.autocache import usage
+from feedline.runtime.autocache.keys import keys_of
 from feedline.runtime.autocache.store import STORE
 from feedline.runtime.budget import BUDGET
 from tests.media.test_tokenizers import TEXTS, save
@@ -27,7 +30,7 @@ def empty_cache(monkeypatch):
     usage.usage_of.cache_clear()
     monkeypatch.setattr(usage, "_BYTE_SECONDS", 0)
     monkeypatch.setattr(usage, "_ROW_SECONDS", 0)
-    monkeypatch.setattr(usage, "_MOST_WASTED", float("inf"))
+    monkeypatch.setattr(usage, "_FIRST_SECONDS", float("inf"))
     yield
     STORE.reclaim(BUDGET.cached)
 
@@ -183,6 +186,34 @@ def test_what_is_not_cached():
     assert set(calls.values()) == {2} and not BUDGET.cached
 
 
+def test_a_look_up_that_is_not_paid_for_is_left_out_until_inputs_come_again(monkeypatch):
+    monkeypatch.setattr(usage, "_FIRST_SECONDS", 1e-9)
+    monkeypatch.setattr(usage, "_MOST_WASTED", 0)
+    dataset = fl.Dataset.range(1000).map(counted()[0], num_parallel_calls=1)
+    assert [epoch(dataset)[1] for _ in range(2)][-1] < 100
+    monkeypatch.setattr(usage, "_MOST_WASTED", 1e9)
+    assert [epoch(dataset)[1] for _ in range(4)][-1] > 900
+
+
+def test_every_kind_of_column_gives_the_same_keys():
+    arrays, texts = np.arange(12.0).reshape(3, 2, 2), ["", "é", "ab"]
+    expected = keys_of([Objects(list(arrays)), Objects(texts)])
+    strings = Strings(pa.array(["x", *texts], pa.large_string())).slice(1, 4)
+    assert keys_of([Dense(arrays), strings]) == expected
+    assert keys_of([Dense(arrays).as_varying(), strings.as_dense()]) == expected
+    assert len({*expected, *keys_of([Dense(arrays.reshape(3, 4)), strings])}) == 6
+
+
+def test_nested_datasets_use_it_too():
+    files = fl.Dataset.from_list(FILES).batch(10)
+    dataset = files.flat_map(f"lambda some: Dataset.from_tensor_slices(some).map({AUGMENT})")
+    plain = dataset.with_options(optimize=False)
+    for expected_hits in (0, len(FILES)):
+        elements, hits, _ = epoch(dataset)
+        np.testing.assert_equal(elements, list(plain))
+        assert hits == expected_hits
+
+
 def test_cheap_work_passes_the_cache_by(monkeypatch):
     monkeypatch.setattr(usage, "_ROW_SECONDS", 60)
     dataset = fl.Dataset.range(1000).map(counted()[0])
@@ -218,10 +249,15 @@ def test_the_trial_is_dropped_when_nothing_comes_again(monkeypatch):
 
 
 @pytest.mark.parametrize(("rows", "is_kept"), [(100, True), (10**6, False)])
-def test_a_shuffled_pass_is_kept_at_once_if_all_will_fit(monkeypatch, rows, is_kept):
+def test_a_training_pass_is_kept_at_once_if_all_will_fit(monkeypatch, rows, is_kept):
     monkeypatch.setattr(usage, "TRIAL_BYTES", MB)
     budget(monkeypatch, 256 * MB)
-    iterator = iter(fl.Dataset.range(rows).shuffle(10).map(counted(MB // 8)[0]))
+    iterator = iter(
+        fl.Dataset.range(rows)
+        .shuffle(10)
+        .map(counted(MB // 8)[0])
+        .map("lambda x: fl.random.choice(x)")
+    )
     for _ in range(100):
         next(iterator)
     iterator.close()

@@ -1,5 +1,6 @@
 """Pure work whose results are worth keeping, as the optimizer hands it to the runtime."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ class Source(NamedTuple):
 
     name: str
     expects_epochs: bool = False
-    """Whether the pipeline repeats or shuffles, as one for training does."""
+    """Whether the pipeline repeats, or shuffles and augments, as one for training does."""
     rows: int = 0
     nbytes: int = 0
     """Of its files. Either size is 0 if it is unknown."""
@@ -29,6 +30,8 @@ class CostlyWork:
     whole: Step
     lean: Step
     """For results that are not kept, which may stay undecoded for a crop."""
+    clock: Callable[[], float] = time.thread_time
+    """What the work costs. Python code may wait instead, or run in another process."""
 
     def __call__(self, columns: Sequence[Column], rows: int) -> Outcome:
         recall = RECALL.get()

@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -41,4 +42,4 @@ class CachedOpaque(Opaque):
             return Opaque.evaluate(self, rebuild(self._parameters, columns), rows, *more, **named)
 
         in_order = map_tree(lambda _, column: column, self._parameters, arguments)
-        return CostlyWork(*self._about, step, step)(leaves(in_order), rows)
+        return CostlyWork(*self._about, step, step, time.perf_counter)(leaves(in_order), rows)

@@ -68,11 +68,12 @@ def cache_costly_results(root: Node, setting: Setting) -> Node | None:
 
 
 def _in_epochs(nodes: list[Node]) -> set[Node]:
-    """The steps with a repeat or a shuffle before or after them."""
+    """The steps with a repeat before or after them, or a shuffle if the pipeline also augments."""
+    augments = any(isinstance(node, Map) and node.is_random for node in nodes)
     found = set[Node]()
     for node in nodes:
         repeats = isinstance(node, Repeat) and node.count not in (0, 1)
-        if repeats or any(p.only_reorders for p in node.parts) or found.intersection(node.inputs):
+        if repeats or (augments and node.only_reorders) or found.intersection(node.inputs):
             found.add(node)
     return _with_upstream(nodes, found)
 

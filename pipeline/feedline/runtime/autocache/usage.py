@@ -26,7 +26,9 @@ _RECURRING_SHARE = 0.4
 _IDLE_CYCLES = 2
 # Work is costly if it takes this long for a row and for each byte: thrice what a hit takes.
 _ROW_SECONDS, _BYTE_SECONDS = 4e-6, 3e-10
-_MOST_WASTED = 0.02  # of the work's time, on look-ups that gain nothing
+# Look-ups that gain nothing get this share of the work's time, and so does the trial. Each has some
+# seconds to start with, which cover a small dataset.
+_MOST_WASTED, _FIRST_SECONDS = 0.02, 0.01
 
 
 class Usage:
@@ -39,7 +41,7 @@ class Usage:
         """What one result takes in the store."""
         self._all_rows = float(source.rows)
         self.is_costly = True
-        self._rest_seconds = 0.0
+        self._for_look_ups = self._for_trial = _FIRST_SECONDS
         self._last_seen: dict[int, int] = {}  # by the store's clock, for the sampled keys
         self._one_in = 1
         self._came_again = 0.0
@@ -52,7 +54,7 @@ class Usage:
 
     def looks_up(self, rows: int) -> bool:
         """Whether the next block should go through the cache at all."""
-        looks = self.is_costly and self._rest_seconds <= 0
+        looks = self.is_costly and self._for_look_ups > 0
         if not self._recurs:
             self._passed += rows
             self._looked_up += rows * looks
@@ -63,25 +65,32 @@ class Usage:
         self._all_rows = self._source.rows or self._source.nbytes * rows / max(input_bytes, 1)
         self.is_costly = seconds > rows * _ROW_SECONDS + (nbytes + input_bytes) * _BYTE_SECONDS
 
-    def note_rest(self, seconds: float) -> None:
-        self._rest_seconds = max(self._rest_seconds - seconds, 0)
+    def note_busy(self, seconds: float) -> None:
+        self._for_look_ups = min(self._for_look_ups + seconds * _MOST_WASTED, _FIRST_SECONDS)
+        self._for_trial += seconds * _MOST_WASTED
 
-    def note_waste(self, seconds: float) -> None:
-        self._rest_seconds += seconds / _MOST_WASTED
+    def note_waste(self, seconds: float, has_kept: bool) -> None:
+        """What the cache has cost a block, beyond the work that it spared."""
+        if not has_kept:
+            self._for_look_ups -= seconds
+        elif not self._recurs:
+            self._for_trial -= seconds
 
     def note_misses(self, keys: Sequence[bytes]) -> None:
         numbers, now = np.frombuffer(b"".join(keys), np.uint64)[::2], STORE.clock
+        weight = _WEIGHT * self._coverage
         with self._lock:
             for number in set(numbers[numbers % self._one_in == 0].tolist()):
                 before = self._last_seen.get(number)
                 self._last_seen[number] = now
-                self._came_again += _WEIGHT * ((before is not None) - self._came_again)
+                self._came_again += weight * ((before is not None) - self._came_again)
                 self._cycle = max(self._cycle, now - (before or now))
             while len(self._last_seen) > _SAMPLED_KEYS:
                 self._one_in *= 2
                 seen = self._last_seen.items()
                 self._last_seen = {n: at for n, at in seen if n % self._one_in == 0}
-            if not self._recurs and self._trial_bytes < _LEAST_PART * self._all_bytes:
+            has_failed = self._all_bytes > max(self._trial_bytes / _LEAST_PART, TRIAL_BYTES)
+            if has_failed and not self._recurs:
                 STORE.drop_unused(self._on_trial)
                 self._on_trial = []
 
@@ -105,7 +114,8 @@ class Usage:
             return 0
         if self._recurs:
             return STORE.room(wanted, _IDLE_CYCLES * self._cycle)
-        left = max(TRIAL_BYTES, int(self._trial_for_epochs())) - self._trial_bytes
+        trial = max(TRIAL_BYTES * (self._for_trial > 0), int(self._trial_for_epochs()))
+        left = trial - self._trial_bytes
         return min(left, STORE.room(wanted, math.inf)) if left > self.bytes_a_row else 0
 
     def _trial_for_epochs(self) -> float:
