@@ -54,6 +54,10 @@ def counted(values=1):
     return filled, calls
 
 
+def of_unknown_size(rows):
+    return fl.Dataset.from_generator(lambda: iter(range(rows)), element_spec=fl.ArraySpec(int))
+
+
 def budget(monkeypatch, nbytes):
     monkeypatch.setattr(BUDGET, "limit", BUDGET.held + nbytes)
 
@@ -189,7 +193,7 @@ def test_what_is_not_cached():
 def test_a_look_up_that_is_not_paid_for_is_left_out_until_inputs_come_again(monkeypatch):
     monkeypatch.setattr(usage, "_FIRST_SECONDS", 1e-9)
     monkeypatch.setattr(usage, "_MOST_WASTED", 0)
-    dataset = fl.Dataset.range(1000).map(counted()[0], num_parallel_calls=1)
+    dataset = of_unknown_size(1000).map(counted()[0], num_parallel_calls=1)
     assert [epoch(dataset)[1] for _ in range(2)][-1] < 100
     monkeypatch.setattr(usage, "_MOST_WASTED", 1e9)
     assert [epoch(dataset)[1] for _ in range(4)][-1] > 900
@@ -233,9 +237,10 @@ def test_a_part_hits_in_every_epoch_when_not_all_fits(monkeypatch, shuffled):
         assert (hits > 120 or not number) and BUDGET.cached <= 32 * MB
 
 
-def test_a_single_pass_keeps_only_a_trial_and_later_ones_all(monkeypatch):
+@pytest.mark.parametrize("numbers", [fl.Dataset.range, of_unknown_size])
+def test_a_single_pass_keeps_only_a_trial_and_later_ones_all(monkeypatch, numbers):
     monkeypatch.setattr(usage, "TRIAL_BYTES", MB)
-    dataset = fl.Dataset.range(400).map(counted(MB // 32)[0], num_parallel_calls=1)
+    dataset = numbers(400).map(counted(MB // 32)[0], num_parallel_calls=1)
     epoch(dataset)
     assert 0 < BUDGET.cached <= MB
     epoch(dataset)

@@ -35,7 +35,7 @@ class Usage:
     """Shared by all workers. Its figures only steer, so most need no lock."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self._expects_epochs = source, source.expects_epochs
         self.seconds_a_row = 0.0
         self.bytes_a_row = 0.0
         """What one result takes in the store."""
@@ -54,6 +54,8 @@ class Usage:
 
     def looks_up(self, rows: int) -> bool:
         """Whether the next block should go through the cache at all."""
+        if not self._expects_epochs and 0 < self._source.rows < self._passed + rows:
+            self._expects_epochs, self._for_look_ups = True, _FIRST_SECONDS
         looks = self.is_costly and self._for_look_ups > 0
         if not self._recurs:
             self._passed += rows
@@ -71,8 +73,8 @@ class Usage:
 
     def note_waste(self, seconds: float, has_kept: bool) -> None:
         """What the cache has cost a block, beyond the work that it spared."""
-        if not has_kept:
-            self._for_look_ups -= seconds
+        if not has_kept:  # a pause of the garbage collector must not stop look-ups for long
+            self._for_look_ups -= min(seconds, _FIRST_SECONDS / 2)
         elif not self._recurs:
             self._for_trial -= seconds
 
@@ -119,7 +121,7 @@ class Usage:
         return min(left, STORE.room(wanted, math.inf)) if left > self.bytes_a_row else 0
 
     def _trial_for_epochs(self) -> float:
-        if not self._source.expects_epochs:
+        if not self._expects_epochs:
             return 0
         if not (expected := self._all_rows * self.bytes_a_row):
             return _TRIAL_OF_SOME * STORE.capacity
