@@ -24,11 +24,18 @@ _APART_FROM = 1 << 14  # bytes; larger results are handed on where they lie
 
 
 def recalled(
-    report: Callable[[int, int], None], work: CostlyWork, columns: Sequence[Column], rows: int
+    report: Callable[[int, int], None],
+    work: CostlyWork,
+    columns: Sequence[Column],
+    rows: int,
+    run: object = STORE,
 ) -> Outcome:
-    """The outcome that `work` would give. `report` is told the hits and the misses."""
+    """The outcome that `work` would give. `report` is told the hits and the misses.
+
+    `run` stands for one pass of one reader.
+    """
     recall = _Recall(work, columns, rows)
-    outcome = recall.outcome()
+    outcome = recall.outcome(run)
     report(recall.hits, rows - recall.hits)
     return outcome
 
@@ -41,10 +48,10 @@ class _Recall:
         """This thread's time in the work itself."""
         self.hits = 0
 
-    def outcome(self) -> Outcome:
+    def outcome(self, run: object) -> Outcome:
         usage, work, began = self._usage, self._work, thread_time()
         try:
-            keys = keys_of(self._columns) if usage.looks_up(self._rows) else None
+            keys = keys_of(self._columns) if usage.looks_up(run, self._rows) else None
         except NoKey:
             keys = None
         if keys is None:  # whole results show when cheap work has become costly

@@ -1,14 +1,16 @@
 """What has been learned about one function on one source, and so what is worth keeping.
 
 Results are kept once the inputs that were missed turn out to come again, which a small sample of
-their keys shows. Before that, a limited amount is kept on trial. Nothing that is in use is evicted
-for a new result: a pass over more than fits would evict each result just before its next use.
+their keys shows. Before that some are kept on trial: a few, or a whole pass where epochs are likely.
+Nothing that is in use is evicted for a new result: a pass over more than fits would evict each
+result just before its next use.
 """
 
 import math
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
+from weakref import WeakSet
 
 import numpy as np
 
@@ -35,7 +37,9 @@ class Usage:
     """Shared by all workers. Its figures only steer, so most need no lock."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._expects_epochs = source, source.expects_epochs
+        self._source = source
+        self._runs = WeakSet[object]()
+        self._is_later_epoch = False
         self.seconds_a_row = 0.0
         self.bytes_a_row = 0.0
         """What one result takes in the store."""
@@ -52,10 +56,12 @@ class Usage:
         self._trial_bytes = 0
         self._lock = threading.Lock()
 
-    def looks_up(self, rows: int) -> bool:
+    def looks_up(self, run: object, rows: int) -> bool:
         """Whether the next block should go through the cache at all."""
-        if not self._expects_epochs and 0 < self._source.rows < self._passed + rows:
-            self._expects_epochs, self._for_look_ups = True, _FIRST_SECONDS
+        if run not in self._runs:
+            self._runs.add(run)
+            self._is_later_epoch |= self._passed > self._all_rows / 2
+            self._for_look_ups = _FIRST_SECONDS
         looks = self.is_costly and self._for_look_ups > 0
         if not self._recurs:
             self._passed += rows
@@ -121,11 +127,12 @@ class Usage:
         return min(left, STORE.room(wanted, math.inf)) if left > self.bytes_a_row else 0
 
     def _trial_for_epochs(self) -> float:
-        if not self._expects_epochs:
+        if not (self._source.expects_epochs or self._is_later_epoch):
             return 0
         if not (expected := self._all_rows * self.bytes_a_row):
             return _TRIAL_OF_SOME * STORE.capacity
-        return _SIZE_MARGIN * expected if expected < _TRIAL_OF_ALL * STORE.capacity else 0
+        most = 1 / _LEAST_PART if self._is_later_epoch else _TRIAL_OF_ALL
+        return _SIZE_MARGIN * expected if expected < most * STORE.capacity else 0
 
     def note_kept(self, bundle: int, nbytes: int) -> None:
         if not self._recurs:
