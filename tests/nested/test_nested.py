@@ -309,3 +309,12 @@ def test_a_failure_names_both_steps():
 def test_a_mistake_inside_is_refused_at_once(maker, message):
     with pytest.raises(fl.SpecError, match=message):
         Dataset.range(3).flat_map(f"lambda x: {maker}")
+
+
+@pytest.mark.parametrize("shift", [1, 2])
+def test_writing_to_a_window_leaves_the_next_one_alone(tmp_path, shift):
+    (tmp_path / "t.csv").write_text("x\n" + "".join(f"{n}\n" for n in range(40)))
+    windows = fl.Dataset.from_csv(tmp_path / "t.csv").window(4, shift, drop_remainder=True)
+    for number, batch in enumerate(windows.flat_map(lambda w: w["x"].batch(4))):
+        assert batch.tolist() == list(range(number * shift, number * shift + 4))
+        batch[...] = -7

@@ -94,6 +94,10 @@ FIRES = {
         ),
     },
     "fold_constants": {
+        "without a warning": (
+            ROWS.map(lambda r: (r["n"], 0)).map(lambda n, zero: n // zero + zero // zero),
+            "map map",
+        ),
         "across a filter": (
             CONSTANT.filter(is_even).map(lambda row: np.exp(row["t"]).sum() * row["n"]),
             "map filter map",
@@ -118,6 +122,9 @@ FIRES = {
     "parallelize_batches": {"padding": (RAGGED.padded_batch(200), "map padded_batch")},
 }
 STAYS = {
+    "eliminate_noops": {
+        "it hides the size from a split": ROWS.filter(lambda row: True).split([0.5, 0.5], 0),
+    },
     "push_filters": {
         "it reads the costly result": LARGE.filter(lambda row: row["v"][0] > 2),
         "it reads a draw": DRAWN.filter(lambda row: row["u"] < 0.5),

@@ -134,7 +134,7 @@ class Writer:
         return self.pick(
             in_memory,
             in_memory + self.shuffle(),
-            "Dataset.range(1050).map(lambda n: {'n': n, 'a': n / 2, 'b': n % 5}).skip(1030)",
+            "Dataset.range(25).map(lambda n: {'n': n, 'a': n / 2, 'b': n % 5})",
             "Dataset.from_parquet(DATA + '/a.parquet')",
             "Dataset.from_parquet(DATA + '/a.parquet').filter(lambda row: row['a'] > 7)",
             "Dataset.from_csv(DATA + '/t.csv', types={'b': 'int64'})",

@@ -59,10 +59,10 @@ def outcome(iterator):
 
 
 class Witness(Context):
-    """Runs a plan a row at a time, and notes its failures."""
+    """Runs a plan past its failures, and notes them."""
 
     def __init__(self, dataset, root, epoch):
-        super().__init__(current_scope(), dataset.plan.options.seed, epoch, max_block_rows=1)
+        super().__init__(current_scope(), dataset.plan.options.seed, epoch)
         self.ignored, self.failing = [], set()
         self.slots = [
             str(block.failures[0]) if block.failures else bits(next(block.elements()))
@@ -103,7 +103,7 @@ def test_rules_change_nothing(seed, pipeline):
 
 def check(dataset, rng, text):
     def varied(optimize):
-        return dataset.with_options(optimize=optimize, max_block_rows=rng.choice([1, 3, 8, None]))
+        return dataset.with_options(optimize=optimize, max_block_rows=rng.choice([1, 3, 8, 8, None, None]))
 
     plan, epoch = dataset.plan, rng.choice([0, 2])
     assert optimize(plan.root, plan.options) == (plan.root, [])

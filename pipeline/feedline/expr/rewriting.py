@@ -4,6 +4,8 @@ import copy
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from feedline.elements.spec import DatasetSpec
 from feedline.elements.tree import Tree, as_arguments, map_tree
 from feedline.expr.builder import Builder
@@ -140,7 +142,8 @@ class Draft:
         if all(isinstance(values[expr], Expr) for expr in call.inputs):
             return made
         # The builder computes a call on constants alone, and tells the type of any other.
-        result = self._builder.call(call.primitive, *args, **kwargs)
+        with np.errstate(all="ignore"):
+            result = self._builder.call(call.primitive, *args, **kwargs)
         if type(type_of(result)) is not type(call.spec) or type_of(result) != call.spec:
             raise SpecError(f"a constant changes the type of {call.primitive.name}")
         return made if made.inputs else result

@@ -23,6 +23,7 @@ class Setting:
     may_spare_failures: bool = True
     """A failure here ends the stream, so that of a value which nothing reads may be left out."""
     is_shuffled_later: bool = False
+    is_split_later: bool = False
     in_last_batches: bool = False
     """Its elements are batches that ranks may cut smaller. Where depends on the steps' order."""
 
@@ -62,6 +63,7 @@ def settings_of(steps: list[Node], last: Setting) -> dict[Node, Setting]:
                 own.is_shuffled_later
                 or known.is_shuffled_later
                 or any(part.only_reorders for part in node.parts),
+                own.is_split_later or known.is_split_later or node.op == "split",
                 source in cut and source in batched,
             )
     return settings

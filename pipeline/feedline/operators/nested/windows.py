@@ -70,6 +70,8 @@ class Window(Transform, op="window"):
         lengths = np.minimum((len(slots) - 1 - starts) // stride + 1, self.size)
         if stride > 1 or (count > 1 and self._shift != self.size):
             slots = slots.take(ranges(starts, lengths, stride)[0])
+        elif self._shift < self.size:
+            slots = slots.frozen()  # the next window has some of these rows too
         offsets, failures = offsets_of(lengths), dict[int, DataError]()
         if slots.failures:
             failed = np.searchsorted(offsets, list(slots.failures), "right") - 1

@@ -11,6 +11,11 @@ def eliminate_noops(node: Node, setting: Setting) -> Node | None:
     After: the step is gone.
 
     Safe: it passed on every element and failure as it was. `repeat(1)` stays after a random step,
-    whose draws it keys.
+    whose draws it keys. The filter stays before a `split`, which divides an input of known size
+    in another way.
     """
-    return node.input if isinstance(node, Transform) and node.does_nothing else None
+    if not isinstance(node, Transform) or not node.does_nothing:
+        return None
+    if setting.is_split_later and node.cardinality != node.input.cardinality:
+        return None
+    return node.input
