@@ -1,7 +1,10 @@
 """A catalog that replicas share."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
+from feedline.loading import load
 from feedline.sources.sql import connecting
 from feedline_service.catalog import tables
 from feedline_service.catalog.database import LOCK_WAIT_SECONDS, Database
@@ -40,6 +43,7 @@ class Postgresql(Database):
     def get_spec(self, db: sa.Connection, id: str) -> bytes:
         parts = tables.spec_parts.c
         query = sa.select(parts.data).where(parts.id == id).order_by(parts.number)
+        sa.event.listen(db, "before_cursor_execute", _fetch_in_binary)
         with db.execute(query.execution_options(yield_per=1)) as rows:
             return b"".join(rows.scalars())
 
@@ -60,3 +64,7 @@ class Postgresql(Database):
         )
         cause = connecting.failure_text(self._url, error)
         return (TransportError if passing else RunError)(f"the catalog {self.name} failed: {cause}")
+
+
+def _fetch_in_binary(db: sa.Connection, cursor: Any, *_: Any) -> None:
+    cursor.format = load("psycopg").pq.Format.BINARY  # or bytes would travel as hex digits
