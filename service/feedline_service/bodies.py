@@ -70,8 +70,7 @@ def parse_spec(body: bytes | bytearray, limits: Limits) -> dict[str, Any]:
     for _ in range(limits.max_nesting):
         if (values := values + sum(map(len, level))) > limits.max_values:
             raise _too_many_values(limits)
-        chains = (each.get("steps") for each in level if type(each) is dict)
-        steps += sum(len(chain) for chain in chains if _is_chain(chain))
+        steps += sum(_steps_in(each) for each in level if type(each) is dict and "steps" in each)
         if steps > limits.max_steps:
             raise limits.past("max_steps", "the spec has too many steps")
         level = [
@@ -126,8 +125,12 @@ def _unpacked(body: bytes | bytearray, limits: Limits | None) -> Any:
         raise
 
 
-def _is_chain(steps: Any) -> bool:
-    return type(steps) is list and bool(steps) and type(steps[0]) is dict and "op" in steps[0]
+def _steps_in(holder: dict[Any, Any]) -> int:
+    """Data may have a key "steps" too."""
+    match holder["steps"]:
+        case [{"op": _}, *_] as steps:
+            return len(steps)
+    return 0
 
 
 def _too_many_values(limits: Limits) -> TooLargeError:

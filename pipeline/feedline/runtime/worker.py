@@ -32,7 +32,7 @@ _worker = _Worker()
 @contextmanager
 def working_for(stage: Employer | None, demand: Demand | None = None) -> Iterator[None]:
     """Without a `demand`, the thread computes outside the CPU budget."""
-    _worker.stage, _worker.turn = stage, demand and Turn(demand)
+    _worker.stage, _worker.turn = stage, Turn(demand) if demand else None
     try:
         with checking(partial(check_cancelled, True)):
             yield

@@ -80,8 +80,8 @@ def show_data(
         return
     size = dataset.cardinality()
     say(f"{place}: {starter.title}" + f", {size:,} element{'s' * (size != 1)}" * (size >= 0))
-    if names := getattr(dataset, "class_names", None):
-        say(f"{len(names):,} classes: {textwrap.shorten(', '.join(names), 400)}")
+    if classes := getattr(dataset, "class_names", None):
+        say(f"{len(classes):,} classes: {textwrap.shorten(', '.join(classes), 400)}")
     say("\nElement spec and first elements:")
     try:
         show_first(dataset.element_spec, dataset, count)
