@@ -1,7 +1,7 @@
 """What has been learned about one function on one source, and so what is worth keeping.
 
 Results are kept once the inputs that were missed turn out to come again, which a small sample of
-their keys shows. Before that some are kept on trial: a few, or a whole pass where epochs are likely.
+their keys shows. Before that some are kept on trial: a few, or a pass if epochs are likely.
 Nothing that is in use is evicted for a new result: a pass over more than fits would evict each
 result just before its next use.
 """
