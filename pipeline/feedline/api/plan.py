@@ -109,7 +109,7 @@ class Plan:
             rank, world_size, global_batch, uneven, split_at_source, start
         )
         place, remixing = plan._resumed(epoch, resume, remix)
-        batches, size = last_batches(plan.root), plan.root.cardinality
+        batches, size = last_batches(plan.root), plan.written.cardinality
         if (
             batches is None
             and size > place.position
@@ -165,7 +165,7 @@ class Plan:
     ) -> int | None:
         """How many elements the rank takes in an epoch; None if that is unknown or endless."""
         plan, reader = self._for_reader(rank, world_size, global_batch, uneven, split_at_source)
-        size, batches = plan.root.cardinality, last_batches(plan.root)
+        size, batches = plan.written.cardinality, last_batches(plan.root)
         if size < 0:
             return None
         if reader.round_size == 1:
