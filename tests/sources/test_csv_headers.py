@@ -47,3 +47,8 @@ def test_a_mark_among_numbers_does_not_make_them_text(write, mark):
 def test_the_label_is_read_besides_the_chosen_columns(write):
     [(features, label)] = fl.make_csv_dataset(write("a,b,y\n1,2,3\n"), 4, "y", columns=["a"])
     assert (list(features), label.tolist()) == (["a"], [3])
+
+
+def test_a_mark_may_stand_for_no_unit(write):
+    with pytest.raises(fl.SpecError, match="if it holds units"):
+        fl.Dataset.from_csv(write("n,mass\n-,kg\n1,2\n3,4\n"))

@@ -148,7 +148,8 @@ class Survey:
             below = int(np.bitwise_or.reduce(read_cells(column[1:], self._request.style).traits))
             if below & cells.NUMBER and not below & ~(cells.NUMBER | cells.GAP):
                 tops.append(int(read_cells(column[:1], self._request.style).traits[0]))
-        if len(tops) >= 2 and cells.WORD in tops and set(tops) <= {cells.WORD, cells.EMPTY}:
+        units = {cells.WORD, cells.EMPTY, cells.PLACEHOLDER}
+        if len(tops) >= 2 and cells.WORD in tops and set(tops) <= units:
             raise SpecError(
                 f"{path}: the row below the header, {_shown(rows, 0)}, has words where the others "
                 "have numbers; if it is the real header, give `skip_rows`; if it holds units, "
