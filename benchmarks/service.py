@@ -164,7 +164,7 @@ def replicas(bench: Bench) -> Figures:
     with bench.served(token) as (one, first), bench.served(token) as (other, second):
         for client in (one, other):  # they get one id, so they need no shared catalog here
             client.register(ds, name="images")
-            next(client.stream("images"))
+            epoch_cost(client, "images", [(0, 1)], [])  # a warm-up
         both, figures = Client([one.url, other.url], token), {}
         for ranks in (2, 8):
             places = [(rank, ranks) for rank in range(ranks)]

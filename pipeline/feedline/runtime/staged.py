@@ -145,7 +145,7 @@ class StagedContext(Context):
         meter.cache_misses += misses
 
     def recall_for(self, node: Node) -> Recall:
-        return partial(recalled, partial(self.cached, node))
+        return partial(recalled, partial(self.cached, node), run=self._stats)
 
     def drew(self, mixture: Node, counts: Sequence[int]) -> None:
         drawn = self.meter_of(mixture).drawn

@@ -128,9 +128,10 @@ class PlanStats:
         for index, (facts, total) in enumerate(zip(self._facts, totals, strict=True)):
             gauges = _gauges(meters(index))
             stages.append(facts | _NO_QUEUE | total | ({} if gauges is _NO_QUEUE else gauges))
-            drawn = stages[-1].pop("drawn")
+            drawn: dict[int, int] = stages[-1].pop("drawn")
             if isinstance(node := self.nodes[index], Mixture):
-                given = stages[-1]["drawn"] = [drawn.get(i, 0) for i in range(len(node.datasets))]
+                given = [drawn.get(place, 0) for place in range(len(node.datasets))]
+                stages[-1]["drawn"] = given
                 stages[-1]["shares"] = [count / max(sum(given), 1) for count in given]
         return stages
 
