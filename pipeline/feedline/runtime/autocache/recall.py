@@ -28,7 +28,7 @@ def recalled(
     work: CostlyWork,
     columns: Sequence[Column],
     rows: int,
-    run: object = STORE,
+    run: object,
 ) -> Outcome:
     """The outcome that `work` would give. `report` is told the hits and the misses.
 
