@@ -4,6 +4,8 @@ import time
 import pytest
 
 import feedline as fl
+from feedline.runtime.pools import Pool
+from feedline.runtime.worker import Cancelled
 
 
 @fl.function(thread_safe=True)
@@ -56,3 +58,19 @@ def test_a_pipeline_that_blocks_its_pool_holds_up_no_other():
 def test_one_name_has_one_size():
     with pytest.raises(fl.SpecError, match="a pool has one size"):
         fl.Dataset.range(3).with_thread_pool(2, "p").with_thread_pool(3, "p")
+
+
+def test_a_worker_that_outlasts_its_run_does_not_wait_for_the_closed_pool():
+    pool = Pool("closed", 2)
+    assert pool.run(abs, -3) == 3
+    pool.close()
+    with pytest.raises(Cancelled):
+        pool.run(abs, -3)
+
+
+def test_a_pool_that_is_dropped_unclosed_lets_its_threads_go():
+    pool = Pool("dropped", 1)
+    thread = pool.run(lambda _: threading.current_thread(), None)
+    del pool
+    thread.join(20)
+    assert not thread.is_alive()

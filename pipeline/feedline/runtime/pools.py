@@ -1,10 +1,13 @@
 """The private pools of threads that steps ask for."""
 
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from feedline.runtime.worker import Cancelled
 
 T = TypeVar("T")
 
@@ -22,8 +25,13 @@ class Pool:
     def __init__(self, name: str, size: int) -> None:
         self.size = size
         self._jobs: SimpleQueue[Any] = SimpleQueue()
+        self._lock = threading.Lock()
+        # A worker that outlasts its run can still make a pool, which nobody then closes.
+        self._dismiss = weakref.finalize(self, _dismiss, self._jobs, size)
+        self._dismiss.atexit = False
         for index in range(size):
-            _PoolThread(target=self._work, name=f"feedline-{name}-{index}", daemon=True).start()
+            label = f"feedline-{name}-{index}"
+            _PoolThread(target=_work, args=(self._jobs,), name=label, daemon=True).start()
 
     @staticmethod
     def is_current() -> bool:
@@ -32,18 +40,27 @@ class Pool:
 
     def run(self, work: Callable[[Any], T], task: Any) -> T:
         future: Future[T] = Future()
-        self._jobs.put((future, work, task))
+        with self._lock:
+            if not self._dismiss.alive:  # no thread would take the job
+                raise Cancelled
+            self._jobs.put((future, work, task))
         return future.result()
 
     def close(self) -> None:
-        for _ in range(self.size):
-            self._jobs.put(None)
+        with self._lock:
+            self._dismiss()
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            future, work, task = job
-            try:
-                future.set_result(work(task))
-            except BaseException as error:
-                future.set_exception(error)
-            del job, future, work, task
+
+def _dismiss(jobs: SimpleQueue[Any], threads: int) -> None:
+    for _ in range(threads):
+        jobs.put(None)
+
+
+def _work(jobs: SimpleQueue[Any]) -> None:
+    while job := jobs.get():
+        future, work, task = job
+        try:
+            future.set_result(work(task))
+        except BaseException as error:
+            future.set_exception(error)
+        del job, future, work, task
