@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from feedline.graph.node import Node, Transform
+from feedline.graph.workers import given_workers
 from feedline.operators.calling import Calls
 from feedline.python.opaque import Opaque
 from feedline.runtime.cores import crowding
@@ -130,11 +131,7 @@ def _least_seconds(
 
 
 def _fixed_workers(node: Node) -> int | None:
-    for part in node.parts:
-        for name in ("num_parallel_calls", "num_parallel_reads"):
-            if isinstance(given := getattr(part, name, None), int):
-                return given
-    return None
+    return min(given_workers([node]), default=None)
 
 
 def _advice(step: Node, load: _Load, cores: int) -> str:

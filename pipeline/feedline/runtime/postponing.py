@@ -16,6 +16,7 @@ from feedline.expr.typing import fixed_bytes
 from feedline.graph.arguments import Workers
 from feedline.graph.context import Context
 from feedline.graph.node import Node, Transform
+from feedline.graph.workers import given_workers
 from feedline.operators.batching import Batch, Batching, MapAndBatch
 from feedline.operators.cost import is_costly
 from feedline.operators.mixing import Mixture
@@ -45,7 +46,6 @@ from feedline.sources.list_files import ListFiles
 
 _SMALL_ROW = 256  # bytes
 _STORES = ("cache", "materialize", "snapshot")
-_WORKER_ARGUMENTS = ("num_parallel_calls", "num_parallel_reads")
 
 
 Indexed: TypeAlias = Callable[[Node], Node | None]
@@ -99,10 +99,7 @@ class Postponed:
     @property
     def workers(self) -> Workers:
         """The fewest that the user gave to any of the steps."""
-        parts = (part for step in self.steps for part in step.parts)
-        given = (getattr(part, key, "auto") for part in parts for key in _WORKER_ARGUMENTS)
-        counts = [count for count in given if isinstance(count, int)]
-        return min(counts) if counts else "auto"
+        return min(counts) if (counts := given_workers(self.steps)) else "auto"
 
 
 def labels_of(steps: Iterable[Node]) -> list[str]:
