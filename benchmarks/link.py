@@ -77,7 +77,7 @@ def train(url: str, token: str, pid: int, plan: dict[str, Any]) -> list[dict[str
 
     def per_example(workload: str, compression: Any) -> list[float]:
         with client.stream(workload, transport=plan["transport"], compression=compression) as got:
-            for seconds in (plan["seconds"] / 3, plan["seconds"]):  # the first is a warm-up
+            for seconds in (plan["seconds"] / 2, plan["seconds"]):  # the first is a warm-up
                 before, examples = counters(), 0
                 while time.perf_counter() < before[0] + seconds:
                     next(got)
@@ -118,7 +118,7 @@ def main() -> None:
     data = launcher.data("workloads", WORK / "workloads-seed0-scale1", 0, 1.0)
     plan = {
         "workloads": options.workloads or USUAL,
-        "compressions": [None] if options.plain else [None, "zstd"],
+        "compressions": [None] if options.plain else [None, "zstd", "auto"],
         **{key: vars(options)[key] for key in ("transport", "runs", "seconds")},
     }
     wired = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", WIRING]

@@ -76,7 +76,7 @@ class _BaseClient(Generic[S]):
         split_at_source: bool = False,
         remix: bool = False,
         progress: bool = False,
-        compression: Literal["zstd"] | None = None,
+        compression: Literal["zstd", "auto"] | None = None,
         max_inflated: int = MOST_INFLATED,
     ) -> S:
         """The elements of a pipeline, by name, id or description, that fall to one rank.

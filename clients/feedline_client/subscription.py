@@ -46,8 +46,10 @@ class Subscription:
         seconds("deadline", self.deadline)
         if self.transport not in _TRANSPORTS:
             raise SpecError(f"transport must be 'http' or 'websocket'; found {self.transport!r}")
-        if self.compression not in (None, "zstd"):
-            raise SpecError(f"compression must be 'zstd' or None; found {self.compression!r:.80}")
+        if self.compression not in (None, "zstd", "auto"):
+            raise SpecError(
+                f"compression must be 'zstd', 'auto' or None; found {self.compression!r:.80}"
+            )
         self.max_inflated = integer("max_inflated", self.max_inflated)
         self._preferred = self.replicas.for_rank(self.pipeline, self.rank, self.world_size)
         self.api = self._preferred[0]

@@ -19,12 +19,25 @@ _EFFORT = {
     int(zstd.CompressionParameter.compression_level): 1,
     int(zstd.CompressionParameter.min_match): 4,
 }
+# The magic number, no flags and the window; each block then has its size, and an empty one ends it.
+_RAW_FRAME = b"\x28\xb5\x2f\xfd\0" + bytes([(_WINDOW_LOG - 10) << 3])
+_BLOCK_BYTES, _LAST_BLOCK = 1 << 17, b"\1\0\0"
 _LIMITS = {int(zstd.DecompressionParameter.window_log_max): _WINDOW_LOG}
 
 
 def compress(pieces: Iterable[bytes | memoryview]) -> bytes:
     """One frame. Other threads run meanwhile."""
     return zstd.compress(b"".join(pieces), options=_EFFORT)
+
+
+def store(pieces: Iterable[bytes | memoryview]) -> list[bytes | memoryview]:
+    """One frame of raw blocks, which takes neither work nor a copy."""
+    frame: list[bytes | memoryview] = [_RAW_FRAME]
+    for piece in map(memoryview, pieces):
+        for start in range(0, len(piece), _BLOCK_BYTES):
+            block = piece[start : start + _BLOCK_BYTES]
+            frame += [(len(block) << 3).to_bytes(3, "little"), block]
+    return [*frame, _LAST_BLOCK]
 
 
 class Inflater:

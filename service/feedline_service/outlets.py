@@ -34,13 +34,15 @@ class Outlet:
     def of(scope: Scope) -> "Outlet":
         return cast(Outlet, scope["state"]["outlet"])
 
-    async def write(self, framed: list[Piece], patience: float) -> None:
+    async def write(self, framed: list[Piece], patience: float) -> bool:
         """Returns once the kernel has taken nearly all. Cuts a reader that takes nothing for
         `patience` seconds. Once the connection is going, it waits to be cancelled.
+        Tells whether the socket was full.
         """
         if not self._transport.is_closing():
             self._transport.writelines(framed)
         await anyio.lowlevel.checkpoint()  # a fast reader must not starve the others
+        was_full = not self.writable.is_set()
         while not self.writable.is_set():
             waiting = self._transport.get_write_buffer_size()
             with anyio.move_on_after(patience) as wait:
@@ -50,6 +52,7 @@ class Outlet:
         if self._transport.is_closing() or not self.writable.is_set():
             self.cut()
             await anyio.sleep_forever()
+        return was_full
 
     def cut(self) -> None:
         self._transport.abort()

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from feedline.runtime.run import Run
-from feedline_service.compressing import Compression, write_compressed
+from feedline_service.compressing import Compression, Compressor
 from feedline_service.feeds import Parcel, RunFeed
 from feedline_service.outlets import Framing, Outlet, as_chunk
 from feedline_service.refusals import failing_as
@@ -59,16 +59,18 @@ class Sender:
         self.scope, self.outlet = scope, Outlet.of(scope)
         self.error: FeedlineError | None = None
         self._framing, self._idle_timeout = framing, idle_timeout
-        self._compression = compression
+        self._compressor = Compressor(compression) if compression else None
 
     async def send(self, *pieces: Piece) -> None:
         if filled := [piece for piece in pieces if len(piece)]:
             await (
-                write_compressed(filled, self._write) if self._compression else self._write(filled)
+                self._compressor.write(filled, self._write)
+                if self._compressor
+                else self._write(filled)
             )
 
-    async def _write(self, pieces: list[Piece]) -> None:
-        await self.outlet.write(self._framing(pieces), self._idle_timeout)
+    async def _write(self, pieces: list[Piece]) -> bool:
+        return await self.outlet.write(self._framing(pieces), self._idle_timeout)
 
     async def send_parcels(self, receive: Callable[[], Awaitable[Parcel | None]]) -> None:
         """Sends parcels up to an `end` or `error` message. It asks for one only when the socket
@@ -110,7 +112,7 @@ class MessageResponse(Response):
         compression: Compression = None,
     ) -> None:
         self.status_code, self.background = 200, None
-        encoding = {"Content-Encoding": compression} if compression else {}
+        encoding = {"Content-Encoding": "zstd"} if compression else {}
         self.init_headers({"Cache-Control": "no-store", "X-Accel-Buffering": "no", **encoding})
         self._write, self._idle_timeout, self._compression = write, idle_timeout, compression
 

@@ -9,6 +9,7 @@ import pytest
 
 import feedline as fl
 from feedline_client import AsyncClient, CheckpointError, Client, TooLargeError
+from feedline_service.compressing import Compressor
 from feedline_wire import framing
 from feedline_wire.compression import FRAME_BYTES, compress, zstd
 from feedline_wire.encoding import encode_message
@@ -25,10 +26,11 @@ PIPELINES = {
 }
 
 
+@pytest.mark.parametrize("compression", ["zstd", "auto"])
 @pytest.mark.parametrize("name", PIPELINES)
-def test_a_compressed_stream_gives_the_same_elements(client, transport, name):
+def test_a_compressed_stream_gives_the_same_elements(client, transport, name, compression):
     id = client.register(PIPELINES[name])["id"]
-    got = list(client.stream(id, transport=transport, compression="zstd"))
+    got = list(client.stream(id, transport=transport, compression=compression))
     assert digests(got) == digests(PIPELINES[name])
 
 
@@ -65,8 +67,28 @@ def test_any_zstd_library_reads_it_and_nobody_gets_it_unasked(http, client):
     unasked = http.get(path, headers={"Accept-Encoding": "zstd"})
     assert "content-encoding" not in unasked.headers
     assert http.get(path, params={"compression": "gzip"}).status_code == 422
-    with pytest.raises(fl.FeedlineError, match="'zstd' or None"):
+    with pytest.raises(fl.FeedlineError, match="'auto' or None"):
         client.stream("any", compression=True)
+
+
+@pytest.mark.anyio
+async def test_auto_compresses_only_while_the_link_holds_it_up():
+    compressor, plain = Compressor("auto"), bytes(100 * FRAME_BYTES)
+
+    async def sent(link_is_full):
+        frames = []
+
+        async def write(pieces):
+            frames.append(pieces)
+            return link_is_full
+
+        await compressor.write([plain], write)
+        assert (len(frames), zstd.decompress(b"".join(frames[-1]))) == (100, plain[:FRAME_BYTES])
+        return [sum(map(len, frame)) < FRAME_BYTES for frame in frames]
+
+    assert not any(await sent(link_is_full=False))
+    assert all((await sent(link_is_full=True))[50:])
+    assert [sum(await sent(link_is_full=False)) for _ in range(12)][-1] == 0
 
 
 def test_max_inflated_bounds_an_element(client):
