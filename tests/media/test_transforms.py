@@ -190,3 +190,10 @@ def test_a_crop_that_does_not_fit_fails_its_element(name):
     assert len(list(crops.ignore_errors())) == 1
     with pytest.raises(fl.DataError, match="resize or pad it first"):
         list(crops)
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 3), (31, 200, 1), (6, 9), (0, 4, 3)])
+def test_normalize_without_arguments_divides_by_255(shape):
+    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    (batch,) = fl.Dataset.from_list([pixels] * 3).map(lambda x: fl.image.normalize(x)).batch(3)
+    np.testing.assert_allclose(batch, np.stack([pixels / 255] * 3), rtol=1e-6)

@@ -53,7 +53,7 @@ def _normalize_rule(image: Any, mean: Any, std: Any, layout: Any) -> ArraySpec:
 class _Normalizer:
     """Writes each picture once, into the array that becomes the batch."""
 
-    def __init__(self, image: Any, mean: Any, std: Any, layout: str = "HWC") -> None:
+    def __init__(self, image: Any, mean: Any = 0.0, std: Any = 1.0, layout: str = "HWC") -> None:
         mean, std = np.broadcast_arrays(np.ravel(mean), np.ravel(std))
         self._gain = (1 / std / (255 if dtype_of(image) == np.uint8 else 1)).astype(np.float32)
         self._bias = (-mean.astype(float) / std).astype(np.float32)
