@@ -8,9 +8,10 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
+from feedline.api.iterator import handed_over
 from feedline.elements.tree import as_arguments
 from feedline.graph.context import Context
-from feedline.graph.scope import Scope
+from feedline.graph.scope import Scope, current_scope
 from feedline.graph.sites import assign_sites
 from feedline.operators.nested import planned, reducing
 from tests.support.expressions import as_callable
@@ -312,9 +313,12 @@ def test_a_mistake_inside_is_refused_at_once(maker, message):
 
 
 @pytest.mark.parametrize("shift", [1, 2])
-def test_writing_to_a_window_leaves_the_next_one_alone(tmp_path, shift):
-    (tmp_path / "t.csv").write_text("x\n" + "".join(f"{n}\n" for n in range(40)))
-    windows = fl.Dataset.from_csv(tmp_path / "t.csv").window(4, shift, drop_remainder=True)
-    for number, batch in enumerate(windows.flat_map(lambda w: w["x"].batch(4))):
-        assert batch.tolist() == list(range(number * shift, number * shift + 4))
-        batch[...] = -7
+def test_writing_to_a_window_leaves_the_next_one_alone(shift):
+    one_block = Dataset.from_tensors(np.arange(40)).map(lambda x: x * 1).unbatch()
+    node = one_block.window(4, shift, drop_remainder=True).flat_map(lambda w: w.batch(4)).node
+    found = []
+    for block in Context(current_scope()).open(node):  # on one thread, so nothing is made ahead
+        for batch in handed_over(block, node.spec):
+            found.append(batch.tolist())
+            batch[...] = -7
+    assert found == [list(range(first, first + 4)) for first in range(0, 37, shift)]

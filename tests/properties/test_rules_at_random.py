@@ -103,7 +103,9 @@ def test_rules_change_nothing(seed, pipeline):
 
 def check(dataset, rng, text):
     def varied(optimize):
-        return dataset.with_options(optimize=optimize, max_block_rows=rng.choice([1, 3, 8, 8, None, None]))
+        return dataset.with_options(
+            optimize=optimize, max_block_rows=rng.choice([1, 3, 8, 8, None, None])
+        )
 
     plan, epoch = dataset.plan, rng.choice([0, 2])
     assert optimize(plan.root, plan.options) == (plan.root, [])
