@@ -33,9 +33,9 @@ def compress(pieces: Iterable[bytes | memoryview]) -> bytes:
 def store(pieces: Iterable[bytes | memoryview]) -> list[bytes | memoryview]:
     """One frame of raw blocks, which takes neither work nor a copy."""
     frame: list[bytes | memoryview] = [_RAW_FRAME]
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), _BLOCK_BYTES):
-            block = piece[start : start + _BLOCK_BYTES]
+            block = memoryview(piece)[start : start + _BLOCK_BYTES]
             frame += [(len(block) << 3).to_bytes(3, "little"), block]
     return [*frame, _LAST_BLOCK]
 
