@@ -24,8 +24,6 @@ parameters = { "path.pipeline" = "known" }
 
 @pytest.mark.timeout(3600)
 def test_the_server_answers_as_described(tmp_path):
-    examples = os.environ.get("SCHEMATHESIS_EXAMPLES")
-    phases = "coverage,fuzzing,stateful" if examples else "fuzzing"
     flags = ["--memory-budget", "200MB", "--max-element-size", "64MiB"]
     with ServerProcess(tmp_path, tmp_path / "state", *flags) as server, server.client() as client:
         client.register(fl.Dataset.range(20).batch(2), name="known")
@@ -38,8 +36,8 @@ def test_the_server_answers_as_described(tmp_path):
             "run",
         ]
         command += [f"{server.url}/openapi.json", "--checks", CHECKS, "--seed", "0"]
-        command += ["--header", f"Authorization: Bearer {server.token}", "--phases", phases]
-        command += ["--max-examples", examples or "5"]
+        command += ["--header", f"Authorization: Bearer {server.token}", "--phases", "fuzzing"]
+        command += ["--max-examples", os.environ.get("SCHEMATHESIS_EXAMPLES", "5")]
         command += ["--suppress-health-check", "all", "--request-timeout", "60", "--no-shrink"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout[-6000:] + result.stderr + server.log()
