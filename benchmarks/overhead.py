@@ -36,7 +36,7 @@ STAND_INS = {
     "feedline.runtime.staged.as_input": _unbooked,
     "feedline.runtime.staged.booked": _unbooked,
     "feedline.runtime.stage.booked": _unbooked,
-    "feedline.runtime.reading.booked": _unbooked,
+    "feedline.runtime.readers.reading.booked": _unbooked,
     "feedline.runtime.meters.Clock.switch": lambda *_: None,
     "feedline.runtime.meters.Meter.count": lambda _, block: block,
     "feedline_service.monitoring.monitor.Monitor.watching": lambda *_: contextlib.nullcontext(),

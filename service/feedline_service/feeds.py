@@ -10,8 +10,8 @@ import anyio.to_thread
 from feedline.elements.block import Block
 from feedline.elements.columns import Dense
 from feedline.elements.tree import leaves, map_tree, paths
-from feedline.runtime.place import Place
-from feedline.runtime.ranks import Delivery
+from feedline.runtime.places.place import Place
+from feedline.runtime.readers.dealing import Delivery
 from feedline_service.refusals import failing_as
 from feedline_service.registry import Pipeline
 from feedline_wire import DataError, RunError

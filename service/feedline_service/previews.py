@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import feedline as fl
-from feedline.runtime.ranks import Delivery
+from feedline.runtime.readers.dealing import Delivery
 from feedline_service.outlets import Outlet
 from feedline_service.refusals import failing_as
 from feedline_service.streaming import while_connected

@@ -13,7 +13,7 @@ import httpx
 import msgpack
 
 import feedline as fl
-from feedline.runtime import checkpoint
+from feedline.runtime.places import checkpoint
 from tests.fuzz.mutations import spoiled, spoiled_bytes
 from tests.properties.files import write_files
 from tests.properties.generator import Generator

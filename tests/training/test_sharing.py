@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.runtime import sharing
 from feedline.runtime.budget import BUDGET
-from feedline.runtime.place import Place, Reader
+from feedline.runtime.places.place import Place, Reader
+from feedline.runtime.readers import sharing
 from feedline.runtime.worker import Cancelled
 from tests.support import functions
 from tests.support.waiting import settled, until

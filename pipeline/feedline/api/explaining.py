@@ -11,8 +11,8 @@ from feedline.graph.node import Node
 from feedline.graph.printing import describe, plan_lines
 from feedline.operators.calling import Calls
 from feedline.python.opaque import Opaque
-from feedline.runtime.evening import last_batches
 from feedline.runtime.model import Diagnosis
+from feedline.runtime.places.evening import last_batches
 
 Format: TypeAlias = Literal["text", "mermaid"]
 

@@ -14,7 +14,7 @@ from feedline.elements.columns import Column, Strings
 from feedline.elements.tree import Tree, map_tree
 from feedline.python.job import for_user
 from feedline.python.opaque import holds_datasets
-from feedline.runtime.ranks import Delivery
+from feedline.runtime.readers.dealing import Delivery
 
 _NOTHING: Any = object()
 

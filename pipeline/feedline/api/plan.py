@@ -15,17 +15,17 @@ from feedline.operators.demand import with_demands
 from feedline.operators.measuring import aggregators_of
 from feedline.optimizer.driver import check_assertions, optimize
 from feedline.optimizer.source_split import split_at_source
-from feedline.runtime.batches import can_have_rows
-from feedline.runtime.checkpoint import Checkpoints, Mixture
-from feedline.runtime.evening import last_batches
-from feedline.runtime.offloading import Offloading, Packet
-from feedline.runtime.place import Place, Reader
-from feedline.runtime.production import Production
-from feedline.runtime.rank_share import about_ranks, steps_shared_out
-from feedline.runtime.ranks import Delivery, why_uneven
-from feedline.runtime.reading import RankRun
-from feedline.runtime.remixing import mixture_under, remixed
-from feedline.runtime.sharing import Following, Shares
+from feedline.runtime.places.batches import can_have_rows
+from feedline.runtime.places.checkpoint import Checkpoints, Mixture
+from feedline.runtime.places.evening import last_batches
+from feedline.runtime.places.place import Place, Reader
+from feedline.runtime.places.remixing import mixture_under, remixed
+from feedline.runtime.readers.dealing import Delivery, why_uneven
+from feedline.runtime.readers.production import Production
+from feedline.runtime.readers.reading import RankRun
+from feedline.runtime.readers.sharing import Following, Shares
+from feedline.runtime.sketches.offloading import Offloading, Packet
+from feedline.runtime.sketches.rank_share import about_ranks, steps_shared_out
 from feedline.runtime.statistics import PlanStats
 from feedline.stats.recorder import Recorder
 from feedline_wire import SpecError

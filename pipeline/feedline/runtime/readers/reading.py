@@ -7,12 +7,12 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from feedline.runtime.meters import Meter, booked
-from feedline.runtime.place import Place, Placed, Reader
-from feedline.runtime.production import Production
-from feedline.runtime.rank_share import Portioned
-from feedline.runtime.ranks import Dealer, Delivery
+from feedline.runtime.places.place import Place, Placed, Reader
+from feedline.runtime.readers.dealing import Dealer, Delivery
+from feedline.runtime.readers.production import Production
+from feedline.runtime.readers.sharing import Following
 from feedline.runtime.run import Run, Spawn
-from feedline.runtime.sharing import Following
+from feedline.runtime.sketches.rank_share import Portioned
 from feedline.runtime.stage import Stage
 from feedline.runtime.tuning import Tuner
 

@@ -13,8 +13,8 @@ from feedline.graph.context import Context
 from feedline.graph.node import INFINITE, Node, Transform
 from feedline.operators.passing import Prefetch
 from feedline.operators.rowwise import RowWise
-from feedline.runtime.batches import Batches, batches_of, first_dimension, rows_between
-from feedline.runtime.place import Cuts
+from feedline.runtime.places.batches import Batches, batches_of, first_dimension, rows_between
+from feedline.runtime.places.place import Cuts
 
 
 class Rounds:

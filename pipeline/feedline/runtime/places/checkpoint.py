@@ -14,7 +14,7 @@ from feedline.elements.block import Cursor
 from feedline.graph.arguments import INT64_MAX
 from feedline.graph.context import Endings, Era
 from feedline.graph.fingerprint import StepPrint, digest
-from feedline.runtime.place import Place
+from feedline.runtime.places.place import Place
 from feedline_wire import CheckpointError
 
 VERSION = 1

@@ -34,9 +34,9 @@ from feedline.operators.cost import is_costly
 from feedline.operators.mapping import Filtering
 from feedline.operators.rowwise import RowWise
 from feedline.python.opaque import holds_datasets
-from feedline.runtime.evening import Rounds, evened
-from feedline.runtime.postponing import Failures, Postponed, Postponer, labels_of
-from feedline.runtime.stand_ins import StandIn, finished
+from feedline.runtime.places.evening import Rounds, evened
+from feedline.runtime.sketches.postponing import Failures, Postponed, Postponer, labels_of
+from feedline.runtime.sketches.stand_ins import StandIn, finished
 from feedline.sources.reader import ListedSource
 from feedline_wire import FeedlineError
 

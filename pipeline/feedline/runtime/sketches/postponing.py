@@ -27,8 +27,8 @@ from feedline.operators.selecting import Shard, Skip, Take
 from feedline.operators.sequencing import Concatenate, Repeat, Zip
 from feedline.operators.shuffling import Shuffle
 from feedline.python.opaque import holds_datasets
-from feedline.runtime.evening import Even
-from feedline.runtime.stand_ins import (
+from feedline.runtime.places.evening import Even
+from feedline.runtime.sketches.stand_ins import (
     Addresses,
     Boxed,
     Finish,

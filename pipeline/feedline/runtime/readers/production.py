@@ -10,11 +10,11 @@ from feedline.graph.options import Options
 from feedline.graph.scope import Scope
 from feedline.operators.passing import Prefetch
 from feedline.runtime.allocator import keep_freed_memory
-from feedline.runtime.evening import Rounds, evened
 from feedline.runtime.meters import Meter
-from feedline.runtime.place import Place, Placed, Reader
-from feedline.runtime.postponing import indexed_in
-from feedline.runtime.rank_share import Served, for_ranks, shared_out
+from feedline.runtime.places.evening import Rounds, evened
+from feedline.runtime.places.place import Place, Placed, Reader
+from feedline.runtime.sketches.postponing import indexed_in
+from feedline.runtime.sketches.rank_share import Served, for_ranks, shared_out
 from feedline.runtime.staged import StagedContext
 from feedline.runtime.statistics import PlanStats, RunStats
 from feedline.runtime.tuning import Tuner

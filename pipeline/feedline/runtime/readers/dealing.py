@@ -6,9 +6,9 @@ from typing import Any
 
 from feedline.elements.block import Block
 from feedline.graph.context import cursor_of
-from feedline.runtime.batches import rank_slices
-from feedline.runtime.place import Place, Placed, Reader
-from feedline.runtime.rank_share import Portioned
+from feedline.runtime.places.batches import rank_slices
+from feedline.runtime.places.place import Place, Placed, Reader
+from feedline.runtime.sketches.rank_share import Portioned
 from feedline_wire import RunError
 
 

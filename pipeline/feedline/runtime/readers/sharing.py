@@ -14,10 +14,10 @@ from feedline.graph.context import cursor_of
 from feedline.runtime.budget import BUDGET
 from feedline.runtime.cores import CORES
 from feedline.runtime.meters import Meter
-from feedline.runtime.place import Place, Placed, Reader
-from feedline.runtime.production import Production
-from feedline.runtime.rank_share import Served
+from feedline.runtime.places.place import Place, Placed, Reader
+from feedline.runtime.readers.production import Production
 from feedline.runtime.run import Run
+from feedline.runtime.sketches.rank_share import Served
 from feedline.runtime.tuning import Tuner, memory_share
 from feedline.runtime.worker import Cancelled, check_cancelled, keep_turn, waiting
 from feedline_wire import FeedlineError

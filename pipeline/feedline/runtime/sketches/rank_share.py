@@ -19,11 +19,11 @@ from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.operators.cost import bytes_computed_on, is_costly
 from feedline.operators.feed import Feed
-from feedline.runtime.batches import rank_slices
-from feedline.runtime.evening import Rounds, evened
-from feedline.runtime.place import Place, Reader
-from feedline.runtime.postponing import Failures, Indexed, Postponed, Postponer, labels_of
-from feedline.runtime.stand_ins import Stacking, finished
+from feedline.runtime.places.batches import rank_slices
+from feedline.runtime.places.evening import Rounds, evened
+from feedline.runtime.places.place import Place, Reader
+from feedline.runtime.sketches.postponing import Failures, Indexed, Postponed, Postponer, labels_of
+from feedline.runtime.sketches.stand_ins import Stacking, finished
 from feedline.sources.reader import ListedSource
 from feedline_wire import DataError
 

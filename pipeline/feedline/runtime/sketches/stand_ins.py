@@ -25,7 +25,7 @@ from feedline.operators.mapping import Fused
 from feedline.operators.rowwise import RowWise
 from feedline.operators.sequencing import read_by_group, zipped
 from feedline.operators.weaving import woven
-from feedline.runtime.batches import Members, rows_between
+from feedline.runtime.places.batches import Members, rows_between
 
 Finish: TypeAlias = Callable[[Context, Block], Block]
 """Does the work that was noted in a block without failures. It gives a slot for each row."""

@@ -16,8 +16,8 @@ from feedline.graph.scope import Scope
 from feedline.operators.batching import Batching
 from feedline.operators.mixing import SampleFromDatasets
 from feedline.operators.rowwise import RowWise
-from feedline.runtime.evening import Rounds, evened
-from feedline.runtime.place import Place
+from feedline.runtime.places.evening import Rounds, evened
+from feedline.runtime.places.place import Place
 from feedline.runtime.worker import check_cancelled
 from feedline_wire import CheckpointError
 

@@ -1,0 +1,1 @@
+"""From a plan's one stream to each of its readers."""
