@@ -38,7 +38,7 @@ def main(target, cases):
         for case in range(*map(int, cases.split(":"))):
             signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_A_CASE)
             for given in run(Case(case)):
-                print(case, f"{given!r:.3000}", flush=True)
+                print(case, *f"{given!r:.3000}".splitlines(), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ import feedline as fl
 from tests.support.servers import ServerProcess
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance,ignored_auth"
-# Reads go to a real pipeline, as a generated name would only ever give 404.
+# Reads go to a real pipeline, as a generated name would only ever give 404. An `analyze` of
+# up to a minute would be obeyed.
 CONFIG = """
 [[operations]]
 include-method = "DELETE"
@@ -18,7 +19,7 @@ parameters = { "path.pipeline" = "doomed" }
 
 [[operations]]
 include-path-regex = "^/pipelines/.*/"
-parameters = { "path.pipeline" = "known" }
+parameters = { "path.pipeline" = "known", "query.analyze" = "0.01" }
 """
 
 
