@@ -26,6 +26,7 @@ from feedline_wire.errors import error_named
 from feedline_wire.framing import MEDIA_TYPE
 
 ANALYZE_SECONDS = 3.0
+_ALIVE_SECONDS = 3.0
 _BUSY = (429, 503)
 _GATEWAY_FAILURES = (502, 504)
 
@@ -83,6 +84,11 @@ class Api:
                     if not isinstance(event := (yield from next_event(decoder, response)), dict):
                         elements.extend(event)
         return elements[0] if single else elements
+
+    def check_alive(self) -> Steps[None]:
+        """Raises soon if the server is frozen, which a long request could not tell."""
+        with self.translating():
+            (yield from self.request("GET", "/healthz", patience=_ALIVE_SECONDS)).connection.close()
 
     def call(self, method: str, path: str, body: bytes = b"") -> Steps[Any]:
         """A request's answer, parsed from JSON."""

@@ -47,9 +47,9 @@ class Outage:
         asked = min(self._asked_waits, default=0)
         if (left := self._give_up - time.monotonic()) <= asked:
             raise TransportError(
-                "lost the stream, and could not get it back within the deadline of "
+                "lost the stream, or could not open it, within the deadline of "
                 f"{self._subscription.deadline:g} s from {causes}. "
-                "The stream's state_dict() resumes it"
+                "If it had begun, its state_dict() resumes it"
             )
         # Spread, so that the ranks of a job do not all come back at once.
         pause = asked + self._pause * _jitter.uniform(0.5, 1)

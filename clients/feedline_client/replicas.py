@@ -59,8 +59,10 @@ class Replicas:
     def ask(self, request: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
         """Makes a request of `Api` on one replica after another, until one answers."""
         errors: list[TransportError] = []
-        for api in self.failed_last(self.apis):
+        for api in (apis := self.failed_last(self.apis)):
             try:
+                if api is not apis[-1]:
+                    yield from api.check_alive()
                 return (yield from request(api, *arguments))
             except TransportError as error:
                 self.avoid(api)

@@ -114,3 +114,10 @@ def test_a_list_that_nobody_answers_names_each_address(monkeypatch):
             with pytest.raises(TransportError) as raised:
                 request()
             assert all(url in str(raised.value) for url in urls)
+
+
+def test_a_request_passes_over_a_frozen_replica(server):
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        urls = [f"http://127.0.0.1:{frozen.getsockname()[1]}", server.url]
+        with Client(urls, server.token) as client:
+            assert client.register({"steps": [{"op": "range", "stop": 3}]})["cardinality"] == 3
