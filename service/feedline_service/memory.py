@@ -1,5 +1,9 @@
 """The ceiling on a server's memory, for what the budget does not count: work in progress."""
 
+import ctypes
+import gc
+import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +19,20 @@ _OF_THE_MACHINE = 0.85
 _FRESH_SECONDS = 0.01
 
 
+def give_back_memory() -> None:
+    """Frees garbage, and returns to the system what the allocators keep for reuse."""
+    gc.collect()
+    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
+        pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 class _Ceiling:
     def __init__(self, largest: int) -> None:
         self._process = psutil.Process()
         self._read()
+        self._at_start, self._lock, self._taken_back = self._used, threading.Lock(), 0.0
         wanted = self._used + BUDGET.limit + _LARGEST_AT_ONCE * largest
         self._most = min(wanted, _OF_THE_MACHINE * machine_memory())
 
@@ -29,6 +43,8 @@ class _Ceiling:
         if 0 < (short := int(self._used + 2 * nbytes - self._most)) <= BUDGET.cached:
             for reclaim in BUDGET.reclaimers:
                 self._used -= reclaim(short)
+        if self._used + 2 * nbytes > self._most and self._at_start + 2 * nbytes < self._most:
+            self._take_back()
         if self._used + 2 * nbytes > self._most:
             raise RunError(
                 f"the server has no room for {nbytes / 1e6:,.0f} MB more: it uses "
@@ -36,6 +52,15 @@ class _Ceiling:
                 "--memory-budget, --max-element-size and its machine allow; make smaller elements "
                 "or batches"
             )
+
+    def _take_back(self) -> None:
+        """What ended runs left behind must not count against this one."""
+        asked = time.monotonic()
+        with self._lock:
+            if self._taken_back < asked:  # or another thread has just done it
+                give_back_memory()
+                self._taken_back = time.monotonic()
+            self._read()
 
     def _read(self) -> None:
         memory = self._process.memory_info()

@@ -22,6 +22,7 @@ from feedline_service.app import create_app
 from feedline_service.auth import Tokens, announced
 from feedline_service.catalog import Catalog
 from feedline_service.draining import Drain
+from feedline_service.memory import give_back_memory
 from feedline_service.monitoring.signin import Sessions
 from feedline_service.protocols import HttpProtocol, WebSocketProtocol
 from feedline_service.ray_cluster import connected
@@ -33,6 +34,7 @@ from feedline_wire import RunError, SpecError
 
 _BACKLOG = 2048
 _TICKS_A_SECOND = 10
+_TIDY_AFTER_SECONDS = 10
 _LOOPBACK_BUFFER = 1 << 19
 
 
@@ -41,7 +43,7 @@ class _Uvicorn(uvicorn.Server):
 
     def __init__(self, config: uvicorn.Config, drain: Drain) -> None:
         super().__init__(config)
-        self._drain = drain
+        self._drain, self._idle_seconds = drain, _TIDY_AFTER_SECONDS
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if sig == signal.SIGTERM and not self._drain.has_begun:
@@ -51,8 +53,10 @@ class _Uvicorn(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if not counter % _TICKS_A_SECOND:
-            # anyio ends its idle threads only when it is given work.
-            self._pruning = asyncio.create_task(anyio.to_thread.run_sync(bool))
+            self._idle_seconds = 0 if CORES.runs else self._idle_seconds + 1
+            chore = give_back_memory if self._idle_seconds == _TIDY_AFTER_SECONDS else bool
+            # Even without one, as anyio ends its idle threads only when it is given work.
+            self._chore = asyncio.create_task(anyio.to_thread.run_sync(chore))
             if threading.current_thread() is threading.main_thread():  # the process is ours
                 sys.setswitchinterval(_switch_seconds())
         return await super().on_tick(counter) or self._drain.is_over
@@ -114,7 +118,8 @@ def listening(settings: Settings) -> Iterator[Server]:
             server = Server(settings, listener, registry)
         except OSError as error:
             raise RunError(
-                f"cannot keep state in {settings.state}: {error}; give --state"
+                f"cannot keep state in {settings.state}: {error}; "
+                f"change --state{' or --catalog' * bool(settings.catalog)}"
             ) from None
         stack.enter_context(announced(listener.getsockname()[1], settings.state))
         stack.callback(setattr, BUDGET, "limit", BUDGET.limit)

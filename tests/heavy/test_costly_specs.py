@@ -134,6 +134,15 @@ def test_work_that_would_take_all_memory_fails_alone(server, client, steps):
     assert psutil.Process(server.process.pid).memory_info().rss < 1.5e9
 
 
+def test_memory_that_failed_streams_left_is_taken_back(client):
+    greedy = {"steps": [MANY, mapping("tuple(np.full(3 * 10**6, x + i) for i in range(99))")]}
+    sound = {"steps": [step("range", stop=1), mapping("np.full(10**7 + x, x)")]}
+    for _ in range(2):
+        with pytest.raises(RunError, match="no room"):
+            next(client.stream(client.register(greedy)))
+        assert len(next(client.stream(client.register(sound)))) == 10**7
+
+
 def test_sigterm_ends_a_server_whose_function_is_stuck(tmp_path, monkeypatch):
     (tmp_path / "stuck.py").write_text(
         "import pathlib, time\nimport feedline as fl\n\n@fl.function(thread_safe=True)\n"

@@ -78,7 +78,13 @@ def test_a_bad_spec_is_refused_with_its_cause(http, body, words):
 
 @pytest.mark.parametrize(
     "request_",
-    ["stream?rank=x", "stream?start=" + "9" * 30, "preview?count=1001", "elements?indices=1,x"],
+    [
+        "stream?rank=x",
+        "stream?worldsize=2",
+        "stream?start=" + "9" * 30,
+        "preview?count=1001",
+        "elements?indices=1,x",
+    ],
 )
 def test_a_bad_query_is_refused(client, http, request_):
     response = http.get(f"/pipelines/{client.register(counting(5))['id']}/{request_}")

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import anyio
 from fastapi import APIRouter, Depends, Query, Request, Response, WebSocket, WebSocketDisconnect
+from starlette.requests import HTTPConnection
 from starlette.websockets import WebSocketState
 
+from feedline.graph.node import suggestion
 from feedline_service import bodies
 from feedline_service.compressing import Compression
 from feedline_service.feeds import RunFeed
@@ -14,10 +16,11 @@ from feedline_service.outlets import as_frames
 from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand
 from feedline_service.service import Service
 from feedline_service.streaming import MessageResponse, Sender, while_connected
-from feedline_wire import CheckpointError, FeedlineError
+from feedline_wire import CheckpointError, FeedlineError, SpecError
 from feedline_wire.encoding import encode_error
 
 _CHECKPOINT_WAIT_SECONDS = 30
+_OTHER_KEYS = ("compression", "resume", "stream", "reconnects")
 
 router = APIRouter(dependencies=AS_STREAM)
 
@@ -25,6 +28,7 @@ Count = Annotated[int, Query(ge=0, lt=2**62)]
 
 
 async def _place(
+    connection: HTTPConnection,
     rank: Count = 0,
     world_size: Count = 1,
     epoch: Count = 0,
@@ -41,6 +45,9 @@ async def _place(
         "split_at_source": split_at_source,
         "remix": remix,
     }
+    known = [*place, *how, *_OTHER_KEYS]
+    for key in connection.query_params.keys() - known:  # `worldsize` would give a rank everything
+        raise SpecError(f"a stream's query has no key {key!r:.80}; {suggestion(key[:80], known)}")
     return place | {key: True for key, chosen in how.items() if chosen}
 
 
