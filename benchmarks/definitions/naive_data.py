@@ -84,6 +84,19 @@ def pictures(folder: Path) -> None:
 
 
 @_written_once
+def photos(folder: Path) -> None:
+    """JPEGs of 1536 x 2048 pixels, with a camera's noise."""
+    rng = np.random.default_rng(0)
+    (folder / "0").mkdir()
+    for index in range(16):
+        coarse = rng.integers(240, size=(96, 128, 3), dtype=np.uint8)
+        pixels = cv2.resize(coarse, (2048, 1536)) + rng.integers(
+            8, size=(1536, 2048, 1), dtype="u1"
+        )
+        cv2.imwrite(str(folder / "0" / f"{index}.jpg"), pixels, [cv2.IMWRITE_JPEG_QUALITY, 90])
+
+
+@_written_once
 def short_texts(folder: Path) -> None:
     for file in range(TEXT_FILES):
         (folder / f"{file}.txt").write_text("".join(f"line {i} of {file}\n" for i in range(64)))

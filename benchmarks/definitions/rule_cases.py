@@ -22,6 +22,10 @@ def vectors() -> Dataset:
     return Dataset.from_tensor_slices(values).repeat()
 
 
+def photos() -> Dataset:
+    return Dataset.from_image_folder(data.photos()).repeat()
+
+
 def sequences() -> Dataset:
     rng = np.random.default_rng(0)
     rows = [rng.integers(50_000, size=length) for length in rng.integers(20, 500, 4000)]
@@ -59,8 +63,13 @@ def resized(row: Any) -> Any:
     return fl.image.resize(fl.image.decode(row["image"]), 64)
 
 
+def normalized(row: Any) -> Any:
+    image = fl.image.resize(fl.image.decode(row["image"]), 224, antialias=False)
+    return fl.image.normalize(image)
+
+
 def cropped(row: Any) -> Any:
-    return fl.image.center_crop(fl.image.decode(row["image"]), 96)
+    return fl.image.center_crop(fl.image.decode(row["image"]), 768)
 
 
 # A case's name starts with that of its rule.
@@ -81,9 +90,9 @@ CASES: dict[str, Callable[[], Dataset]] = {
         examples().shuffle(10_000).parse_example(data.FEATURES).map(three_features).batch(1024)
     ),
     "share_subexpressions": NAIVE["decode_twice"].naive,
-    "decode_only_crops": lambda: pictures().map(cropped).batch(32),
+    "decode_only_crops": lambda: photos().map(cropped).batch(8),
     "cache_costly_results": lambda: pictures().take(256).map(resized).batch(32),
-    "work_in_slices": lambda: pictures().map(resized).batch(256),
+    "work_in_slices": lambda: photos().map(normalized).batch(64),
     "optimize_nested": nested_tables,
     "fuse_shuffle_and_repeat": lambda: Dataset.range(100).shuffle().repeat().batch(1024),
     "parallelize": lambda: pictures().map(augment).batch(32),
