@@ -141,10 +141,7 @@ class Api:
         except FeedlineError:
             raise
         except ssl.SSLCertVerificationError as error:
-            raise TransportError(
-                f"the certificate of {self.address} is not trusted: {error.verify_message}. For "
-                "your own authority's, give ca_file= or set FEEDLINE_CA_FILE"
-            ) from None
+            raise TransportError(self.address.why_untrusted(error)) from None
         except OSError as error:
             raise TransportError(
                 f"no answer from {self.address}: {error}. Is `feedline serve` running there?"

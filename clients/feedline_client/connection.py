@@ -58,6 +58,12 @@ class Address:
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def why_untrusted(self, error: ssl.SSLCertVerificationError) -> str:
+        return (
+            f"the certificate of {self} is not trusted: {error.verify_message}. For your own "
+            "authority's, give ca_file= or set FEEDLINE_CA_FILE"
+        )
+
     def __str__(self) -> str:
         return f"{'https' if self.secure else 'http'}://{self.authority}{self.prefix}"
 

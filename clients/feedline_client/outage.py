@@ -1,6 +1,7 @@
 """The time in which a stream has no server: which replica to try, when, and for how long."""
 
 import random
+import ssl
 import time
 
 from feedline_client.api import Api
@@ -23,6 +24,7 @@ class Outage:
         self._pause = _FIRST_PAUSE
         self._failures: dict[Api, str] = {}
         self._asked_waits: list[float] = []
+        self._distrust = ""
         # A cut alone says nothing against a server: it also cuts readers that stay idle.
         if not was_streaming or isinstance(error, SilenceError | BusyError):
             self.note(error)
@@ -36,6 +38,8 @@ class Outage:
         self._failures[self._subscription.api] = str(error)
         if isinstance(error, BusyError):
             self._asked_waits.append(error.retry_after)
+        elif isinstance(error, ssl.SSLCertVerificationError):
+            self._distrust = self._subscription.api.address.why_untrusted(error)
 
     def wait(self) -> Steps[None]:
         """Returns when the next attempt is due, and raises if there is to be none."""
@@ -43,7 +47,9 @@ class Outage:
             return
         causes = "; ".join(f"{api.address}: {cause}" for api, cause in self._failures.items())
         if not self._subscription.replicas.reached:
-            raise TransportError(f"no answer from {causes}. Is `feedline serve` running there?")
+            raise TransportError(
+                self._distrust or f"no answer from {causes}. Is `feedline serve` running there?"
+            )
         asked = min(self._asked_waits, default=0)
         if (left := self._give_up - time.monotonic()) <= asked:
             raise TransportError(
