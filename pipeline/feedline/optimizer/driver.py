@@ -62,22 +62,20 @@ def optimize_nested(node: Node, setting: Setting) -> Node | None:
 
 # The rules of a phase run until none fires. Those that leave out work make room for each other.
 _TIDYING: Phases = ((eliminate_noops,),)
-_LEAVING_OUT: Phases = (
-    (
-        eliminate_noops,
-        fold_constants,
-        prune_columns,
-        shuffle_before_maps,
-        push_filters,
-        push_selections,
-        shuffle_after_shrinking,
-    ),
-    (push_filter_into_parquet,),
+_MOVING: Sequence[Rule] = (
+    eliminate_noops,
+    fold_constants,
+    prune_columns,
+    shuffle_before_maps,
+    push_filters,
+    push_selections,
+    shuffle_after_shrinking,
 )
+# Sharing ties steps together, so it waits for the moves. It may then allow more of them.
+_LEAVING_OUT: Phases = (_MOVING, (push_filter_into_parquet,), (share_subexpressions, *_MOVING))
 # Functions get stand-ins only once they are final. Workers are settled before fusion, which joins
 # only steps that agree on them, and a batch takes in its map when that map is whole.
 _SPEEDING_UP: Phases = (
-    (share_subexpressions, prune_columns, eliminate_noops),
     (decode_only_crops,),
     (cache_costly_results,),
     (work_in_slices,),
