@@ -8,12 +8,11 @@ from pydantic import BaseModel, ByteSize
 
 from feedline.expr import limits as function_limits
 from feedline.graph.node import Node
+from feedline.graph.workers import given_workers
 from feedline.operators.passing import WithThreadPool
 from feedline.runtime.tuning import MOST_WORKERS
 from feedline_service.flags import named, setting
 from feedline_wire import BusyError, TooLargeError
-
-_WORKERS = ("num_parallel_calls", "num_parallel_reads")
 
 
 def _count(default: int, meaning: str, **checks: int) -> Any:
@@ -68,8 +67,7 @@ class Limits(BaseModel):
         """The tuner's own choices are bounded; a number in a spec is taken as it is."""
         steps = list(root.walk())
         pools = {s.pool or s: s.num_threads for s in steps if isinstance(s, WithThreadPool)}
-        given = (getattr(step, key, None) for step in steps for key in _WORKERS)
-        threads = sum(min(count, MOST_WORKERS) for count in given if isinstance(count, int))
+        threads = sum(min(count, MOST_WORKERS) for count in given_workers(steps))
         threads += sum(pools.values()) + sum(step.op == "prefetch" for step in steps)
         if threads > self.max_threads:
             raise self.past("max_threads", f"the spec's steps ask for {threads:,} threads")
