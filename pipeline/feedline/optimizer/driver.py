@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 from feedline.graph.fingerprint import digest
 from feedline.graph.node import Node, Transform, suggestion
 from feedline.graph.options import Options
+from feedline.operators.cost import HEAVY, cost_of
 from feedline.operators.holding import Cache
 from feedline.operators.inserted import Numbered, Select
 from feedline.operators.nested.inner import Flattening
 from feedline.operators.passing import AssertNext
-from feedline.optimizer.estimates import HEAVY, cost_of
 from feedline.optimizer.rules.cache_costly_results import cache_costly_results
 from feedline.optimizer.rules.decode_only_crops import decode_only_crops
 from feedline.optimizer.rules.eliminate_noops import eliminate_noops

@@ -1,86 +1,32 @@
-"""Rough sizes and costs of one element. They decide only which of two equal plans is faster."""
+"""Rough bytes of one element. They decide only which of two equal plans is faster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
-from math import prod
 from weakref import WeakKeyDictionary
 
 from feedline.elements.spec import BYTES, Typed
-from feedline.expr.expression import Call, Choice, Expr, Region
+from feedline.expr.expression import Call, Expr
 from feedline.expr.function import Function
 from feedline.expr.paths import Path, by_path
 from feedline.graph.context import Context
 from feedline.graph.node import Node, Transform
-from feedline.operators.calling import Calls
-from feedline.operators.inserted import Numbered, Select
+from feedline.operators.cost import typical_bytes
+from feedline.operators.inserted import Select
 from feedline.operators.mapping import Map
 from feedline.operators.nested.inner import Flattening
 from feedline.operators.origin import InMemory
-from feedline.operators.restructuring import Restructure
 from feedline.operators.rowwise import RowWise
-from feedline.python.binding import Bound
 from feedline.sources.reader import FileSource, ListedSource
 from feedline_wire import FeedlineError
 
-# Costs are about nanoseconds, and sizes bytes.
-COSTLY = 50
-"""Work that takes clearly longer than choosing rows does."""
-HEAVY = 1000
-"""Work so long that it is left out even if it might have failed."""
-
-_BYTES_A_NANOSECOND = 16
-_LIBRARY_FACTOR = 64  # for pictures, sound and text, over a NumPy pass of as many bytes
-_LIBRARIES = ("fl.image.", "fl.audio.", "fl.text.", "np.fft.", "np.convolve")
-_LOOKUPS = frozenset({"[]", "len", ".shape=", "np.shape", "np.size", "np.ndim", "fl.image.size_of"})
 _DECODERS = frozenset({"fl.image.decode", "fl.image.decode_mask", "fl.audio.decode"})
 _COMPRESSION = 10
-_UNKNOWN_LENGTH, _UNKNOWN_STRING, _UNKNOWN_RECORD = 64, 256, 1 << 15
+_UNKNOWN_RECORD = 1 << 15
 _LARGE_RECORD, _SAMPLED_RECORDS = 1 << 17, 8
 
 Sizes = Mapping[Path, float]
 _sizes: WeakKeyDictionary[Node, Sizes] = WeakKeyDictionary()
-_costs: WeakKeyDictionary[Region, float] = WeakKeyDictionary()
-
-
-def typical_bytes(spec: object) -> float:
-    if not isinstance(spec, Typed):
-        return 0
-    shape = (None,) if spec.shape is None else spec.shape
-    items = prod(_UNKNOWN_LENGTH if size is None else size for size in shape)
-    return items * (_UNKNOWN_STRING if spec.dtype.kind in "US" else spec.dtype.itemsize)
-
-
-def cost_of_work(exprs: Iterable[Expr]) -> float:
-    return sum(map(_cost_of_statement, exprs))
-
-
-def _cost_of_statement(expr: Expr) -> float:
-    if isinstance(expr, Choice):
-        return max(cost_of_work(side.statements) for side in expr.regions)
-    if not isinstance(expr, Call):
-        return 0
-    name = expr.primitive.name
-    if name in _LOOKUPS:
-        return 1
-    touched = max(typical_bytes(each.spec) for each in (expr, *expr.inputs))
-    return touched / _BYTES_A_NANOSECOND * (_LIBRARY_FACTOR if name.startswith(_LIBRARIES) else 1)
-
-
-def cost_of(step: Node) -> float:
-    """Of a map, parse or filter. Python code and parsers count as heavy."""
-    if isinstance(step, Calls):
-        return sum(map(_cost_of_function, step.functions))
-    is_parser = isinstance(step, RowWise) and not isinstance(step, Numbered | Select | Restructure)
-    return HEAVY if is_parser else 0
-
-
-def _cost_of_function(fn: Bound) -> float:
-    if not isinstance(fn, Function):
-        return HEAVY
-    if (cost := _costs.get(fn.region)) is None:
-        cost = _costs[fn.region] = cost_of_work(fn.region.statements)
-    return cost
 
 
 def element_bytes(node: Node) -> float:

@@ -1,8 +1,8 @@
 from feedline.graph.node import UNKNOWN, Node
+from feedline.operators.cost import COSTLY, cost_of
 from feedline.operators.reshuffling import ShuffleAndRepeat
 from feedline.operators.sequencing import Repeat
 from feedline.operators.shuffling import Shuffle
-from feedline.optimizer.estimates import COSTLY, cost_of
 from feedline.optimizer.setting import Setting
 
 _SHORT = 4096  # elements; for more, starting a pass costs little beside the pass

@@ -13,6 +13,7 @@ from feedline.expr.rewriting import (
 )
 from feedline.graph.node import Node
 from feedline.operators.batching import Batch, Batching
+from feedline.operators.cost import HEAVY, cost_of_work, typical_bytes
 from feedline.operators.inserted import Numbered, Select
 from feedline.operators.mapping import Filter, Filtering, Map, Predicate
 from feedline.operators.mixing import Mixture
@@ -24,7 +25,6 @@ from feedline.operators.selecting import Selecting
 from feedline.operators.sequencing import Concatenate, Enumerate, Repeat, Zip
 from feedline.operators.shuffling import Shuffle
 from feedline.operators.unpadded import RaggedBatch
-from feedline.optimizer.estimates import HEAVY, cost_of_work, typical_bytes
 from feedline.optimizer.moving import TRANSPARENT
 from feedline.optimizer.setting import Setting, settings_of
 from feedline.sources.narrowing import Narrowable

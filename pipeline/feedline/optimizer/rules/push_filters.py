@@ -6,9 +6,9 @@ from feedline.expr.function import Function
 from feedline.expr.paths import Path, by_path
 from feedline.expr.rewriting import Draft, checks_of, is_rewritable, needed_for, paths_among
 from feedline.graph.node import Node, Transform
+from feedline.operators.cost import COSTLY, HEAVY, cost_of, cost_of_work
 from feedline.operators.inserted import Select, Sieve
 from feedline.operators.mapping import Filter, Map
-from feedline.optimizer.estimates import COSTLY, HEAVY, cost_of, cost_of_work
 from feedline.optimizer.moving import ahead_of, passable_before
 from feedline.optimizer.setting import Setting
 

@@ -3,11 +3,12 @@ from itertools import takewhile
 from feedline.graph.arguments import INT64_MAX
 from feedline.graph.node import Node, Transform
 from feedline.operators.batching import Batching
+from feedline.operators.cost import COSTLY, HEAVY, cost_of
 from feedline.operators.inserted import Numbered
 from feedline.operators.measuring import Measuring
 from feedline.operators.selecting import Shard, Skip, Take
 from feedline.operators.shuffling import Shuffle
-from feedline.optimizer.estimates import COSTLY, HEAVY, cost_of, element_bytes
+from feedline.optimizer.estimates import element_bytes
 from feedline.optimizer.moving import ahead_of, passable_before
 from feedline.optimizer.rules.record_latencies import is_recorder
 from feedline.optimizer.setting import Setting

@@ -7,9 +7,9 @@ from feedline.expr.function import Function
 from feedline.expr.paths import by_path
 from feedline.expr.rewriting import Draft, checks_of, is_rewritable, needed_for
 from feedline.graph.node import Node
+from feedline.operators.cost import COSTLY, cost_of, cost_of_work, typical_bytes
 from feedline.operators.inserted import SharingFilter, Sieve
 from feedline.operators.mapping import Filter, Map
-from feedline.optimizer.estimates import COSTLY, cost_of, cost_of_work, typical_bytes
 from feedline.optimizer.setting import Setting
 
 _COST_A_BYTE = 0.25  # of handing a value on

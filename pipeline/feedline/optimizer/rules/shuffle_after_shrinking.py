@@ -1,9 +1,10 @@
 from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import leaves
 from feedline.graph.node import Node
+from feedline.operators.cost import HEAVY, cost_of
 from feedline.operators.mapping import Map
 from feedline.operators.shuffling import Shuffle
-from feedline.optimizer.estimates import HEAVY, cost_of, element_bytes
+from feedline.optimizer.estimates import element_bytes
 from feedline.optimizer.setting import Setting
 from feedline.sources.parse_example import ParseExample
 
