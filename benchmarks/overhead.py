@@ -40,7 +40,7 @@ STAND_INS = {
     "feedline.runtime.meters.Clock.switch": lambda *_: None,
     "feedline.runtime.meters.Meter.count": lambda _, block: block,
     "feedline_service.monitoring.monitor.Monitor.watching": lambda *_: contextlib.nullcontext(),
-    "feedline_service.feeds.Stopwatch": contextlib.nullcontext,
+    "feedline_service.sending.feeds.Stopwatch": contextlib.nullcontext,
     "feedline_client.metering.Meter.run": staticmethod(run),
 }
 

@@ -2,8 +2,8 @@
 
 from fastapi import FastAPI
 
-from feedline_service.auth import RequireToken
-from feedline_service.draining import RefuseWhileDraining
+from feedline_service.admission.auth import RequireToken
+from feedline_service.admission.draining import RefuseWhileDraining
 from feedline_service.monitoring.signin import Sessions, SignIn
 from feedline_service.openapi import describe_api
 from feedline_service.refusals import add_refusals

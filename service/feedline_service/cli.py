@@ -51,7 +51,7 @@ def token(
     """Print the token of your server."""
     found = given_token() or (None if state else find_token(DEFAULT_PORT))
     if read_only or not found:
-        from feedline_service.auth import Tokens
+        from feedline_service.admission.auth import Tokens
 
         tokens = Tokens.of(_settings(state=state, token=found))
         found = tokens.read_only if read_only else tokens.full
@@ -151,7 +151,7 @@ def peek(
 @app.command()
 def demo() -> None:
     """Start a server, and train a small model from it in two processes."""
-    from feedline_service.demo import run_demo
+    from feedline_service.commands.demo import run_demo
 
     run_demo()
 

@@ -18,15 +18,15 @@ import uvicorn
 
 from feedline.runtime.budget import BUDGET, machine_memory
 from feedline.runtime.cores import CORES, machine_cores
+from feedline_service.admission.auth import Tokens, announced
+from feedline_service.admission.draining import Drain
 from feedline_service.app import create_app
-from feedline_service.auth import Tokens, announced
 from feedline_service.catalog import Catalog
-from feedline_service.draining import Drain
 from feedline_service.memory import give_back_memory
 from feedline_service.monitoring.signin import Sessions
-from feedline_service.protocols import HttpProtocol, WebSocketProtocol
-from feedline_service.ray_cluster import connected
-from feedline_service.registry import Registry
+from feedline_service.pipelines.ray_cluster import connected
+from feedline_service.pipelines.registry import Registry
+from feedline_service.sending.protocols import HttpProtocol, WebSocketProtocol
 from feedline_service.service import Service
 from feedline_service.settings import Settings
 from feedline_service.warming import warming

@@ -2,12 +2,12 @@
 
 import anyio
 
-from feedline_service.auth import Tokens
-from feedline_service.draining import Drain
-from feedline_service.errands import Errands
+from feedline_service.admission.auth import Tokens
+from feedline_service.admission.draining import Drain
+from feedline_service.admission.errands import Errands
 from feedline_service.limits import Gate
 from feedline_service.monitoring.monitor import Monitor
-from feedline_service.registry import Registry
+from feedline_service.pipelines.registry import Registry
 from feedline_service.settings import Settings
 
 

@@ -9,7 +9,7 @@ import feedline as fl
 from feedline import Dataset
 from feedline.analyzer.outline import Outline
 from feedline.analyzer.report import Question, analyze
-from feedline_service.analysis import subject_of
+from feedline_service.pipelines.analysis import subject_of
 
 NUMBERS = Dataset.range(10)
 TAKEN, SKIPPED = NUMBERS.take(3), NUMBERS.skip(3)

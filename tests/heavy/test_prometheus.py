@@ -20,7 +20,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from pytest import approx
 
 import feedline as fl
-from feedline_service.auth import read_only_token
+from feedline_service.admission.auth import read_only_token
 from feedline_service.monitoring.metrics import HELP
 from tests.support.bottlenecks import (
     MARKUP,

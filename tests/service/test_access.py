@@ -9,7 +9,7 @@ import feedline as fl
 import feedline_service
 from feedline_client import AccessError, AuthError, Client, FeedlineError
 from feedline_client.tokens import port_note
-from feedline_service.auth import server_token
+from feedline_service.admission.auth import server_token
 from feedline_service.settings import Settings
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import feedline as fl
 from feedline_client import AsyncClient, CheckpointError, Client, TooLargeError
-from feedline_service.compressing import Compressor
+from feedline_service.sending.compressing import Compressor
 from feedline_wire import framing
 from feedline_wire.compression import FRAME_BYTES, compress, zstd
 from feedline_wire.encoding import encode_message

@@ -35,7 +35,7 @@ def of_files(
 ) -> dict[str, Any]:
     from feedline.analyzer.report import Question, analyze
     from feedline.api.profiling import profile
-    from feedline_service.analysis import subject_of
+    from feedline_service.pipelines.analysis import subject_of
 
     question, subjects = Question(**asked), []
     for path in dict.fromkeys(paths):

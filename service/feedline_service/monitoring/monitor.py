@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from starlette.requests import HTTPConnection
 
 from feedline.api.plan import Plan
-from feedline_service.feeds import RunFeed
 from feedline_service.monitoring import logs
 from feedline_service.monitoring.readers import Reader, Report
 from feedline_service.monitoring.watches import Readings, Watch
-from feedline_service.streaming import Sender
+from feedline_service.sending.feeds import RunFeed
+from feedline_service.sending.streaming import Sender
 from feedline_wire import NotFoundError
 
 _SAMPLE_SECONDS = 1.0

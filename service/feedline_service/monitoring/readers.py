@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
-from feedline_service.feeds import RunFeed
+from feedline_service.sending.feeds import RunFeed
 
 WINDOW_SECONDS = 10
 """Rates and verdicts cover about this much of the latest time."""

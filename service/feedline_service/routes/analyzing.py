@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from feedline.analyzer.report import Question, analyze
 from feedline_service import bodies
-from feedline_service.analysis import analyze_registered, subject_of
 from feedline_service.openapi import SPEC_BODY
+from feedline_service.pipelines.analysis import analyze_registered, subject_of
 from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
 
 router = APIRouter(dependencies=AS_REQUEST)

@@ -7,9 +7,9 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Response
 from starlette.requests import HTTPConnection
 
-from feedline_service.outlets import Outlet
+from feedline_service.sending.outlets import Outlet
+from feedline_service.sending.streaming import MessageResponse
 from feedline_service.service import Service
-from feedline_service.streaming import MessageResponse
 
 T = TypeVar("T")
 

@@ -6,12 +6,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from feedline_service import bodies, previews
-from feedline_service.feeds import Parcel, read_parcels
-from feedline_service.outlets import Outlet
+from feedline_service import bodies
 from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand
+from feedline_service.sending import previews
+from feedline_service.sending.feeds import Parcel, read_parcels
+from feedline_service.sending.outlets import Outlet
+from feedline_service.sending.streaming import MessageResponse, Sender, while_connected
 from feedline_service.service import Service
-from feedline_service.streaming import MessageResponse, Sender, while_connected
 from feedline_wire import SpecError, TooLargeError
 
 MOST_INDICES = 100_000

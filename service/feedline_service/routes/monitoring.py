@@ -8,15 +8,16 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import ValidationError
 
 from feedline.runtime.budget import BUDGET
-from feedline_service import bodies, previews
+from feedline_service import bodies
 from feedline_service.monitoring import metrics, page, statistics
 from feedline_service.monitoring.readers import Report
 from feedline_service.monitoring.samples import as_sample
 from feedline_service.monitoring.watches import Readings
-from feedline_service.outlets import Outlet
 from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
+from feedline_service.sending import previews
+from feedline_service.sending.outlets import Outlet
+from feedline_service.sending.streaming import on_thread
 from feedline_service.service import Service
-from feedline_service.streaming import on_thread
 from feedline_wire import SpecError
 
 router = APIRouter()

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from feedline_service import bodies
 from feedline_service.openapi import SPEC_BODY
 from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
-from feedline_service.streaming import on_thread
+from feedline_service.sending.streaming import on_thread
 
 router = APIRouter()
 

@@ -10,12 +10,12 @@ from starlette.websockets import WebSocketState
 
 from feedline.graph.node import suggestion
 from feedline_service import bodies
-from feedline_service.compressing import Compression
-from feedline_service.feeds import RunFeed
-from feedline_service.outlets import as_frames
 from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand
+from feedline_service.sending.compressing import Compression
+from feedline_service.sending.feeds import RunFeed
+from feedline_service.sending.outlets import as_frames
+from feedline_service.sending.streaming import MessageResponse, Sender, while_connected
 from feedline_service.service import Service
-from feedline_service.streaming import MessageResponse, Sender, while_connected
 from feedline_wire import CheckpointError, FeedlineError, SpecError
 from feedline_wire.encoding import encode_error
 

@@ -11,9 +11,9 @@ import numpy as np
 
 import feedline as fl
 from feedline.runtime.readers.dealing import Delivery
-from feedline_service.outlets import Outlet
 from feedline_service.refusals import failing_as
-from feedline_service.streaming import while_connected
+from feedline_service.sending.outlets import Outlet
+from feedline_service.sending.streaming import while_connected
 from feedline_wire import FeedlineError, Ragged, RunError, Sparse, TooLargeError
 
 MOST_ELEMENTS = 1000

@@ -6,7 +6,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from feedline_service.outlets import Outlet
+from feedline_service.sending.outlets import Outlet
 
 MOST_HEAD_BYTES = 1 << 16
 _HEAD_SECONDS = 30

@@ -6,7 +6,7 @@ from typing import Literal
 import anyio
 import anyio.to_thread
 
-from feedline_service.outlets import cut_into
+from feedline_service.sending.outlets import cut_into
 from feedline_wire.compression import FRAME_BYTES, compress, store
 from feedline_wire.encoding import Piece
 

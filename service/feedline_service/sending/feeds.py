@@ -12,8 +12,8 @@ from feedline.elements.columns import Dense
 from feedline.elements.tree import leaves, map_tree, paths
 from feedline.runtime.places.place import Place
 from feedline.runtime.readers.dealing import Delivery
+from feedline_service.pipelines.registry import Pipeline
 from feedline_service.refusals import failing_as
-from feedline_service.registry import Pipeline
 from feedline_wire import DataError, RunError
 from feedline_wire.encoding import Encoder, Piece, encode_message
 from feedline_wire.stopwatch import Stopwatch

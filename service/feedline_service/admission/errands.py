@@ -14,7 +14,7 @@ import anyio.to_thread
 
 from feedline.expr.stopping import checking
 from feedline_service.limits import Limits
-from feedline_service.outlets import Outlet
+from feedline_service.sending.outlets import Outlet
 from feedline_wire import TransportError
 
 T = TypeVar("T")

@@ -15,8 +15,8 @@ from feedline.api.plan import Part, Plan
 from feedline.environment import differences, environment
 from feedline.loading import lazy
 from feedline.runtime.sketches.offloading import Packet
-from feedline_service.building import build_dataset
 from feedline_service.monitoring.logs import log
+from feedline_service.pipelines.building import build_dataset
 from feedline_service.settings import Settings
 from feedline_wire import FeedlineError, RunError, SpecError
 

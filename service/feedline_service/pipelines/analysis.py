@@ -14,7 +14,7 @@ from feedline.expr.stopping import check_wanted
 from feedline_wire import FeedlineError
 
 if TYPE_CHECKING:
-    from feedline_service.registry import Registry
+    from feedline_service.pipelines.registry import Registry
 
 
 def subject_of(title: str, dataset: fl.Dataset, outline: Outline | None = None) -> Subject:

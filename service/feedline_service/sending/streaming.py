@@ -9,10 +9,10 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from feedline.runtime.run import Run
-from feedline_service.compressing import Compression, Compressor
-from feedline_service.feeds import Parcel, RunFeed
-from feedline_service.outlets import Framing, Outlet, as_chunk
 from feedline_service.refusals import failing_as
+from feedline_service.sending.compressing import Compression, Compressor
+from feedline_service.sending.feeds import Parcel, RunFeed
+from feedline_service.sending.outlets import Framing, Outlet, as_chunk
 from feedline_wire import FeedlineError, RunError
 from feedline_wire.encoding import Piece, encode_error, encode_message
 from feedline_wire.framing import MEDIA_TYPE

@@ -1,0 +1,1 @@
+"""Whether a request is taken on, and for how long: tokens, draining and time limits."""

@@ -1,0 +1,1 @@
+"""The registered pipelines: building them, analyzing them, and their workers on Ray."""
