@@ -11,9 +11,9 @@ import pytest
 import feedline as fl
 from feedline import Dataset
 from feedline.runtime.budget import BUDGET
-from feedline.sources import listing
 from feedline.sources.snapshots import writing
 from feedline.sources.snapshots.store import Store
+from feedline.sources.storage import listing
 from tests.support.archives import every_leaf, flip_byte
 from tests.support.reading import slots
 from tests.support.trees import tree

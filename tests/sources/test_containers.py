@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.stored import StoredFile
 from feedline_wire import RunError, SpecError
 from tests.support.containers import write_lmdb
 from tests.support.reading import assert_same_by_index, assert_same_however_read, slots, source
@@ -140,7 +140,7 @@ def test_an_image_without_a_class_is_refused(photos, write):
 
 @pytest.mark.parametrize("size", [5_000, 20_000])
 def test_scattered_records_are_read_by_one_kernel(write, monkeypatch, size):
-    monkeypatch.setattr("feedline.sources.stored._KERNEL_BYTES", 0)
+    monkeypatch.setattr("feedline.sources.storage.stored._KERNEL_BYTES", 0)
     records = [random.Random(n).randbytes(size) for n in range(120)]
     files = [write(b"".join(records[start : start + 60]), str(start)) for start in (0, 60)]
     node = source("from_fixed_length", files, record_bytes=size)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.sources import index_files, seekable
+from feedline.sources import seekable
+from feedline.sources.storage import index_files
 from tests.support.reading import assert_same_by_index, source
 from tests.support.records import example, tfrecord_bytes, write_tfrecord
 

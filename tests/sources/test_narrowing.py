@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import feedline as fl
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.stored import StoredFile
 from feedline.sources.tables.targets import Table
 from tests.sources.test_tables import as_arrow, as_csv, as_jsonl, as_parquet, as_sqlite
 from tests.support.containers import shard_bytes

@@ -8,7 +8,7 @@ from google.protobuf import message
 
 import feedline as fl
 from feedline.graph.scope import Scope
-from feedline.sources import example_maps
+from feedline.sources.examples import example_maps
 from feedline_wire import DataError, SpecError
 from tests.support.reading import slots
 from tests.support.records import example, example_class, example_of, sequence_example

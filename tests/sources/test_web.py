@@ -7,9 +7,9 @@ import pytest
 import feedline as fl
 import feedline_service
 from feedline.graph.scope import Scope
-from feedline.sources.listing import Listing
 from feedline.sources.remote import reading, store
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.stored import StoredFile
 from feedline_service.settings import Settings
 from feedline_wire import AccessError, RunError, SpecError
 from tests.support.formats import SOURCES, assert_reads_as_local, write_formats

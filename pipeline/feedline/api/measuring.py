@@ -4,7 +4,7 @@ from typing import Self
 
 from feedline.api.base import DatasetBase
 from feedline.operators.measuring import BytesProducedStats, LatencyStats, WithStatsAggregator
-from feedline.sources.feature_stats import FeatureStats
+from feedline.sources.examples.feature_stats import FeatureStats
 from feedline.stats.aggregator import DEFAULT_NAME, StatsAggregator
 
 

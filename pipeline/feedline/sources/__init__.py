@@ -8,13 +8,13 @@ from feedline.sources import attachments, kernels
 from feedline.sources.arrays.source import FromNumpy
 from feedline.sources.columnar.source import FromParquet
 from feedline.sources.csv.source import FromCsv
+from feedline.sources.examples.parse_example import ParseExample
+from feedline.sources.examples.sequence_example import ParseSequenceExample
 from feedline.sources.fixed_length import FromFixedLength
 from feedline.sources.image_folder import FromImageFolder
 from feedline.sources.jsonl import FromJsonl
 from feedline.sources.list_files import ListFiles
 from feedline.sources.lmdb.source import FromLmdb
-from feedline.sources.parse_example import ParseExample
-from feedline.sources.sequence_example import ParseSequenceExample
 from feedline.sources.snapshots.saved import Load
 from feedline.sources.snapshots.snapshot import Snapshot
 from feedline.sources.sql.source import FromSql

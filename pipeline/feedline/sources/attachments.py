@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from feedline.graph.scope import Scope, current_scope
 from feedline.primitives.attachments import Attachment
-from feedline.sources.access import Access
-from feedline.sources.listing import Listing, pin_key
 from feedline.sources.status import Status
-from feedline.sources.stored import read_whole
+from feedline.sources.storage.access import Access
+from feedline.sources.storage.listing import Listing, pin_key
+from feedline.sources.storage.stored import read_whole
 from feedline_wire import SpecError
 
 MOST_BYTES = 1 << 28

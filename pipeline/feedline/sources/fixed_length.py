@@ -12,13 +12,13 @@ from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import derived, integer
 from feedline.graph.scope import current_scope
-from feedline.sources.compression import HEAD_BYTES, is_zlib, recognise
-from feedline.sources.listing import pin_key
 from feedline.sources.reader import Cut
 from feedline.sources.records import LARGE_BYTES, RECORD_LIMIT, Records, objects
 from feedline.sources.seekable import SeekableSource
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged, FileStream, Stream
+from feedline.sources.storage.compression import HEAD_BYTES, is_zlib, recognise
+from feedline.sources.storage.listing import pin_key
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged, FileStream, Stream
 from feedline_wire import SpecError
 
 _MOST_RECORDS = 1 << 18  # in one cut

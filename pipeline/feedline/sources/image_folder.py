@@ -15,10 +15,10 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import Workers, argument, count_or_auto, derived, expected
 from feedline.graph.fingerprint import digest
 from feedline.graph.scope import current_scope
-from feedline.sources.access import Access
-from feedline.sources.listing import pin_key
-from feedline.sources.patterns import Selection, find_folders, join
 from feedline.sources.remote import urls
+from feedline.sources.storage.access import Access
+from feedline.sources.storage.listing import pin_key
+from feedline.sources.storage.patterns import Selection, find_folders, join
 from feedline.sources.whole_files import WholeFiles
 from feedline_wire import SpecError
 

@@ -17,11 +17,11 @@ from feedline.elements.tree import Tree, leaves
 from feedline.expr.outcome import Outcome
 from feedline.loading import lazy
 from feedline.sources import lines
-from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, as_bytes, buffers_of
 from feedline.sources.small_files import Alike
-from feedline.sources.streams import Stream
+from feedline.sources.storage.compression import HEAD_BYTES
+from feedline.sources.storage.streams import Stream
 from feedline.sources.tables import arrow, sampling
 from feedline.sources.tables.kinds import GAP, ITEM, LIST, NULL, STRUCT, Kind, merged
 from feedline.sources.tables.targets import EXACT, Table, Target

@@ -11,7 +11,7 @@ from feedline.graph.arguments import argument, as_text, expected
 from feedline.loading import lazy
 from feedline.sources.reader import Cut
 from feedline.sources.records import NO_INDICES, Records, as_bytes
-from feedline.sources.streams import Damaged, DecodedStream, Stream, take
+from feedline.sources.storage.streams import Damaged, DecodedStream, Stream, take
 
 pa = lazy("pyarrow")
 

@@ -27,13 +27,13 @@ from feedline.graph.node import Node
 from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.ahead import ahead
-from feedline.sources.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
-from feedline.sources.listing import Listing, files_argument
-from feedline.sources.patterns import Selection
 from feedline.sources.records import Records, join_records
 from feedline.sources.small_files import Alike
-from feedline.sources.stored import StoredFile, can_scatter, read_whole
-from feedline.sources.streams import Damaged, FileStream, Stream
+from feedline.sources.storage.compression import COMPRESSIONS, HEAD_BYTES, decompressed, recognise
+from feedline.sources.storage.listing import Listing, files_argument
+from feedline.sources.storage.patterns import Selection
+from feedline.sources.storage.stored import StoredFile, can_scatter, read_whole
+from feedline.sources.storage.streams import Damaged, FileStream, Stream
 from feedline_wire import DataError
 
 _GROWTH = 8

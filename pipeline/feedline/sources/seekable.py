@@ -17,11 +17,11 @@ from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest, step_prints
 from feedline.graph.node import UNKNOWN, Node
 from feedline.graph.pace import CHUNK_BYTES
-from feedline.sources.index_files import RecordIndex, load_index, store_index
 from feedline.sources.reader import Chunk, FileSource
 from feedline.sources.records import Records, are_large
-from feedline.sources.stored import can_scatter, read_across
-from feedline.sources.streams import FileStream
+from feedline.sources.storage.index_files import RecordIndex, load_index, store_index
+from feedline.sources.storage.stored import can_scatter, read_across
+from feedline.sources.storage.streams import FileStream
 
 _INDEX_FORMAT = 1
 _builders: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()

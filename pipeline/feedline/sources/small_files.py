@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.segments import Indices, offsets_of
-from feedline.sources.compression import HEAD_BYTES, recognise
 from feedline.sources.records import Records
-from feedline.sources.streams import DecodedStream, Stream
+from feedline.sources.storage.compression import HEAD_BYTES, recognise
+from feedline.sources.storage.streams import DecodedStream, Stream
 
 
 class Alike:

@@ -11,11 +11,11 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.sources import lines
-from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, are_large, as_bytes, objects
 from feedline.sources.small_files import Alike
-from feedline.sources.streams import Stream
+from feedline.sources.storage.compression import HEAD_BYTES
+from feedline.sources.storage.streams import Stream
 
 
 class FromText(FileSource, op="from_text"):

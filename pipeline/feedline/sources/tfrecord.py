@@ -11,7 +11,6 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.loading import lazy
-from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.reader import Cut
 from feedline.sources.records import (
     LARGE_BYTES,
@@ -24,10 +23,11 @@ from feedline.sources.records import (
     objects,
     pooled,
 )
-from feedline.sources.scattering import as_one_array, blank_bytes
 from feedline.sources.seekable import ScannedSource
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import FileStream, Stream
+from feedline.sources.storage.compression import HEAD_BYTES
+from feedline.sources.storage.scattering import as_one_array, blank_bytes
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import FileStream, Stream
 
 kernels = lazy("feedline.sources.kernels.tfrecord")
 reading = lazy("feedline.sources.kernels.reading")

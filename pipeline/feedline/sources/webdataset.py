@@ -15,7 +15,6 @@ from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.loading import lazy
 from feedline.sources import lines
-from feedline.sources.listing import pin_key
 from feedline.sources.narrowing import Narrowable
 from feedline.sources.reader import Cut
 from feedline.sources.records import (
@@ -28,7 +27,8 @@ from feedline.sources.records import (
     spans_as_binary,
 )
 from feedline.sources.seekable import ScannedSource
-from feedline.sources.streams import Stream
+from feedline.sources.storage.listing import pin_key
+from feedline.sources.storage.streams import Stream
 from feedline_wire import SpecError
 
 pa = lazy("pyarrow")

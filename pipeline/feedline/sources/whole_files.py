@@ -19,7 +19,7 @@ from feedline.sources.list_files import names_digest
 from feedline.sources.narrowing import Narrowable
 from feedline.sources.reader import ListedSource
 from feedline.sources.records import RECORD_LIMIT, objects
-from feedline.sources.stored import read_whole
+from feedline.sources.storage.stored import read_whole
 from feedline_wire import SpecError
 
 

@@ -8,11 +8,11 @@ from contextlib import closing
 from pathlib import PurePath
 
 from feedline.loading import lazy
-from feedline.sources.compression import HEAD_BYTES, decompressed, recognise
 from feedline.sources.image_folder import EXTENSIONS
-from feedline.sources.listing import Listing
 from feedline.sources.records import as_bytes
-from feedline.sources.streams import FileStream
+from feedline.sources.storage.compression import HEAD_BYTES, decompressed, recognise
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.streams import FileStream
 
 tfrecord = lazy("feedline.sources.kernels.tfrecord")
 

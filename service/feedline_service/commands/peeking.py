@@ -12,8 +12,8 @@ from typing import Any
 
 from feedline.elements.tree import Tree, map_tree
 from feedline.graph.scope import Scope
-from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.remote import urls
+from feedline.sources.storage.compression import HEAD_BYTES
 from feedline.sources.tables.targets import Table
 from feedline_service.commands.formats import is_object
 from feedline_service.commands.starters import recognise

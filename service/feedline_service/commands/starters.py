@@ -13,11 +13,11 @@ from zipfile import BadZipFile, ZipFile
 
 import feedline as fl
 from feedline.graph.node import OPERATORS
-from feedline.sources.listing import Listing
-from feedline.sources.patterns import join
 from feedline.sources.reader import ListedSource
 from feedline.sources.snapshots.saved import SAVED_FILE
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.patterns import join
+from feedline.sources.storage.stored import StoredFile
 from feedline_service.commands.formats import is_image, readers_of, suffixes
 from feedline_wire import DataError, SpecError
 

@@ -6,7 +6,7 @@ from feedline.operators.mapping import Map
 from feedline.operators.shuffling import Shuffle
 from feedline.optimizer.estimates import element_bytes
 from feedline.optimizer.setting import Setting
-from feedline.sources.parse_example import ParseExample
+from feedline.sources.examples.parse_example import ParseExample
 
 _SMALL_ROW = 1 << 12  # bytes
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from feedline.elements.segments import Indices
 from feedline.sources.records import as_bytes, binary_array, buffers_of, pooled
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 
 ONLY_ARRAY = "array"
 """The name of the array of an .npy file."""

@@ -16,8 +16,8 @@ from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.sources.arrays.members import ONLY_ARRAY, Member, is_archive, members_of
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 from feedline.sources.tables.counted import Contents, CountedTable, Share
 from feedline.sources.tables.kinds import ITEM, LIST, STRUCT, Kind, deeper
 from feedline.sources.tables.targets import Target, narrowed, rounded

@@ -15,8 +15,8 @@ import numpy as np
 
 from feedline.loading import lazy
 from feedline.sources.columnar.layout import Layout, as_damage, check_values
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 from feedline.sources.tables.kinds import Kind
 
 pa = lazy("pyarrow")

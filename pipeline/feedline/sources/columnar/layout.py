@@ -12,8 +12,8 @@ from feedline.elements.segments import Indices, offsets_of
 from feedline.graph.pace import BLOCK_BYTES
 from feedline.loading import lazy
 from feedline.sources.lines import is_ascii
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 from feedline.sources.tables.kinds import Kind
 
 pa = lazy("pyarrow")

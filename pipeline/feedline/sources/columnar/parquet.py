@@ -11,8 +11,8 @@ from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
 from feedline.sources.columnar.layout import Extremes, Layout, as_damage, check_values
 from feedline.sources.columnar.statistics import Statistics, statistics_of
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 from feedline.sources.tables.arrow import text_family
 from feedline.sources.tables.kinds import Kind
 from feedline.sources.tables.targets import EXACT

@@ -18,7 +18,7 @@ from feedline.operators.mapping import Fused
 from feedline.sources.columnar.layout import Extremes, Layout
 from feedline.sources.columnar.source import FromParquet
 from feedline.sources.columnar.verdicts import Range, Ranges, rejected
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.stored import StoredFile
 from feedline.sources.tables import arrow
 from feedline.sources.tables.targets import EXACT, Target
 

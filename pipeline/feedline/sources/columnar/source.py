@@ -19,8 +19,8 @@ from feedline.loading import lazy
 from feedline.sources.columnar import ipc, parquet
 from feedline.sources.columnar.layout import Layout, as_damage
 from feedline.sources.columnar.partitions import partitions_of
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 from feedline.sources.tables import arrow, sampling
 from feedline.sources.tables.counted import Contents, CountedTable, Share, runs_of
 from feedline.sources.tables.kinds import STRUCT, Kind, merged

@@ -5,8 +5,8 @@ Arrow's own accessors for them abort the process when the footer is damaged.
 
 from typing import Any, NamedTuple
 
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 # The numbers of the fields that lead from the file's metadata to a column chunk's statistics.

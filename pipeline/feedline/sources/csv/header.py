@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from feedline.sources import lines
-from feedline.sources.compression import HEAD_BYTES
 from feedline.sources.csv.rows import Dialect, cut_rows, split_rows
 from feedline.sources.records import Records
-from feedline.sources.streams import Damaged, Stream
+from feedline.sources.storage.compression import HEAD_BYTES
+from feedline.sources.storage.streams import Damaged, Stream
 
 DELIMITERS = (b",", b";", b"\t", b"|")
 MOST_COLUMNS = 100_000

@@ -9,7 +9,7 @@ from feedline.loading import lazy
 from feedline.sources import lines
 from feedline.sources.reader import Cut
 from feedline.sources.records import Records, as_bytes, buffers_of
-from feedline.sources.streams import Stream
+from feedline.sources.storage.streams import Stream
 
 pa, csv = lazy("pyarrow"), lazy("pyarrow.csv")
 quoting = lazy("feedline.sources.kernels.quoting")

@@ -27,7 +27,7 @@ from feedline.sources.csv.header import (
 from feedline.sources.csv.rows import split_rows
 from feedline.sources.reader import FileSource
 from feedline.sources.records import Records, join_records
-from feedline.sources.streams import Damaged, Stream
+from feedline.sources.storage.streams import Damaged, Stream
 from feedline.sources.tables import sampling
 from feedline.sources.tables.kinds import STRUCT, Kind
 from feedline.sources.tables.targets import absent_name

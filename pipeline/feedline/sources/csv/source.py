@@ -21,7 +21,7 @@ from feedline.sources.csv.schema import Request, Survey, doubled_name
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, binary_array
 from feedline.sources.small_files import Alike
-from feedline.sources.streams import Damaged, Stream
+from feedline.sources.storage.streams import Damaged, Stream
 from feedline.sources.tables.arguments import column_names
 from feedline.sources.tables.kinds import STRUCT, Kind
 from feedline.sources.tables.targets import Table, absent_name

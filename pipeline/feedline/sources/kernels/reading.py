@@ -7,7 +7,7 @@ from numba import types
 
 from feedline.sources.kernels.base import INT, INTS, kernel, writes
 from feedline.sources.kernels.tfrecord import FOOTER, HEADER, length_at
-from feedline.sources.scattering import CAN_SCATTER
+from feedline.sources.storage.scattering import CAN_SCATTER
 
 _pread = types.ExternalFunction("pread", INT(types.intc, types.uintp, INT, INT))
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from feedline.elements.segments import Indices, run_indices
 from feedline.sources.records import as_bytes
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 
 PAGE_HEADER, _NODE_HEADER = 16, 8
 _BRANCH, _LEAF = 1, 2

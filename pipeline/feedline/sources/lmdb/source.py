@@ -19,14 +19,14 @@ from feedline.graph.context import Context
 from feedline.graph.pace import BLOCK_BYTES, CHUNK_BYTES
 from feedline.graph.scope import current_scope
 from feedline.graph.tasks import Task, TaskSource
-from feedline.sources.listing import pin_key
 from feedline.sources.lmdb import pages
-from feedline.sources.patterns import Selection
 from feedline.sources.reader import ListedSource
 from feedline.sources.records import NO_INDICES, objects, slices, spans_as_binary
 from feedline.sources.seekable import read_sorted
-from feedline.sources.stored import StoredFile
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.listing import pin_key
+from feedline.sources.storage.patterns import Selection
+from feedline.sources.storage.stored import StoredFile
+from feedline.sources.storage.streams import Damaged
 from feedline_wire import FeedlineError, RunError, SpecError
 
 

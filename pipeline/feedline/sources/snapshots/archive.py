@@ -18,12 +18,12 @@ from feedline.graph.context import Context
 from feedline.graph.tasks import Task
 from feedline.loading import lazy
 from feedline.operators.sequencing import read_by_group
-from feedline.sources.listing import Listing
 from feedline.sources.snapshots.fields import Bytes, RunsField
 from feedline.sources.snapshots.layout import Layout
 from feedline.sources.snapshots.manifest import FAILURES_KEY, Manifest, Unreadable
 from feedline.sources.status import retried
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.stored import StoredFile
 from feedline_wire import DataError
 
 pa = lazy("pyarrow")

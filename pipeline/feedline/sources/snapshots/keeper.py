@@ -11,14 +11,14 @@ from feedline.elements.block import Block
 from feedline.graph.context import Context
 from feedline.graph.pace import CHUNK_BYTES
 from feedline.graph.scope import Scope
-from feedline.sources.access import Access
-from feedline.sources.listing import Listing
 from feedline.sources.snapshots.archive import Archive
 from feedline.sources.snapshots.layout import Layout
 from feedline.sources.snapshots.manifest import Unreadable
 from feedline.sources.snapshots.store import Store
 from feedline.sources.snapshots.writing import Draft
 from feedline.sources.status import check_spare, retried
+from feedline.sources.storage.access import Access
+from feedline.sources.storage.listing import Listing
 from feedline_wire import RunError, SpecError
 
 SHOWN = "the snapshot"

@@ -15,12 +15,12 @@ from feedline.graph.fingerprint import digest
 from feedline.graph.node import INFINITE, Node
 from feedline.graph.scope import current_scope
 from feedline.graph.tasks import Task, TaskSource
-from feedline.sources.access import Access
-from feedline.sources.listing import Listing
 from feedline.sources.snapshots.archive import Archive
 from feedline.sources.snapshots.layout import Layout
 from feedline.sources.snapshots.manifest import Manifest, Unreadable
 from feedline.sources.snapshots.writing import Draft
+from feedline.sources.storage.access import Access
+from feedline.sources.storage.listing import Listing
 from feedline_wire import RunError, SpecError
 
 SAVED_FILE = "feedline.arrow"

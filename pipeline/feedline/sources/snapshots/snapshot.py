@@ -16,14 +16,14 @@ from feedline.graph.sites import assign_sites
 from feedline.graph.tasks import done
 from feedline.operators.shuffling import gather
 from feedline.python.probe import Probe
-from feedline.sources.listing import Listing
 from feedline.sources.snapshots.archive import Archive, origins
 from feedline.sources.snapshots.keeper import SHOWN, Keeper, Recording
 from feedline.sources.snapshots.layout import Layout
 from feedline.sources.snapshots.manifest import FORMAT
 from feedline.sources.snapshots.saved import step_names, storable
 from feedline.sources.snapshots.store import Store
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.stored import StoredFile
 from feedline_wire import RunError, SpecError
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from feedline.sources.access import Access
-from feedline.sources.listing import Listing
 from feedline.sources.sql import statement
 from feedline.sources.sql.database import Check, Database, Result
+from feedline.sources.storage.access import Access
+from feedline.sources.storage.listing import Listing
 from feedline.sources.tables.kinds import Kind
 from feedline_wire import RunError, SpecError
 

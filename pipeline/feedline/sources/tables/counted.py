@@ -23,7 +23,7 @@ from feedline.graph.context import Context
 from feedline.graph.tasks import Task, TaskSource
 from feedline.sources.ahead import ahead
 from feedline.sources.reader import ListedSource
-from feedline.sources.streams import Damaged
+from feedline.sources.storage.streams import Damaged
 from feedline.sources.tables.kinds import STRUCT, Kind, merged
 from feedline.sources.tables.sampling import by_contents
 from feedline.sources.tables.scratch import Scratch

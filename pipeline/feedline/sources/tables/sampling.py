@@ -5,10 +5,10 @@ from typing import Any
 
 from feedline.graph.pace import CHUNK_BYTES
 from feedline.sources import lines
-from feedline.sources.listing import Listing
 from feedline.sources.reader import FileSource
 from feedline.sources.records import Records
-from feedline.sources.streams import FileStream, Stream
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.streams import FileStream, Stream
 
 WHOLE_UP_TO = 32 << 20
 """Files of this many stored bytes in all are inferred from in full; larger ones are sampled."""

@@ -14,8 +14,8 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import derived
 from feedline.graph.node import suggestion
 from feedline.graph.scope import current_scope
-from feedline.sources.listing import pin_key
 from feedline.sources.narrowing import Narrowable
+from feedline.sources.storage.listing import pin_key
 from feedline.sources.tables import arguments
 from feedline.sources.tables.kinds import ITEM, LIST, NULL, STRUCT, Kind
 from feedline_wire import SpecError

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import argument, expected
 from feedline.graph.scope import current_scope
-from feedline.sources.access import Access
 from feedline.sources.ahead import side_by_side
-from feedline.sources.patterns import Selection, find_files
 from feedline.sources.remote.store import Fetcher
 from feedline.sources.status import Status, retried
+from feedline.sources.storage.access import Access
+from feedline.sources.storage.patterns import Selection, find_files
 from feedline_wire import AccessError, RunError, SpecError
 
 T = TypeVar("T")

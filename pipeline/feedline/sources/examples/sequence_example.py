@@ -11,9 +11,15 @@ from feedline.elements.spec import ArraySpec, RaggedSpec
 from feedline.elements.tree import Tree
 from feedline.graph.context import Context
 from feedline.operators.rowwise import RowWise
-from feedline.sources.example_maps import Maps, infer
-from feedline.sources.example_parser import ExampleParser, grouped, read_column, records_of, rows_of
-from feedline.sources.features import Feature, as_features, features_argument, features_of
+from feedline.sources.examples.example_maps import Maps, infer
+from feedline.sources.examples.example_parser import (
+    ExampleParser,
+    grouped,
+    read_column,
+    records_of,
+    rows_of,
+)
+from feedline.sources.examples.features import Feature, as_features, features_argument, features_of
 from feedline_wire import SpecError
 
 

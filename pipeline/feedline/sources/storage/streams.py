@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from feedline.sources.listing import Listing
-from feedline.sources.stored import StoredFile
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.stored import StoredFile
 
 
 class Damaged(Exception):

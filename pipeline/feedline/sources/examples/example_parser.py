@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feedline.elements.columns import Column, Dense, Objects, Strings, Varying
 from feedline.elements.segments import Indices, offsets_of
 from feedline.loading import lazy
-from feedline.sources.features import DTYPES, Feature
+from feedline.sources.examples.features import DTYPES, Feature
 from feedline.sources.records import (
     LARGE_BYTES,
     NO_INDICES,

@@ -8,10 +8,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from feedline.expr.stopping import check_wanted
-from feedline.sources.access import Access, Entry
 from feedline.sources.ahead import side_by_side
 from feedline.sources.remote import urls
 from feedline.sources.status import Status, retried
+from feedline.sources.storage.access import Access, Entry
 from feedline_wire import AccessError, SpecError
 
 MOST_EXPANDED = 100_000

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 
 from feedline.loading import lazy
-from feedline.sources.streams import Damaged, DecodedStream, Stream, take
+from feedline.sources.storage.streams import Damaged, DecodedStream, Stream, take
 
 pa = lazy("pyarrow")
 

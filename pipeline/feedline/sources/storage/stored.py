@@ -13,12 +13,12 @@ import numpy as np
 
 from feedline.elements.segments import Indices, offsets_of
 from feedline.loading import lazy
-from feedline.sources.listing import Listing
 from feedline.sources.records import are_large, slices
 from feedline.sources.remote.reading import RemoteFile
 from feedline.sources.remote.store import Changed
-from feedline.sources.scattering import CAN_SCATTER, blank_bytes
 from feedline.sources.status import retried
+from feedline.sources.storage.listing import Listing
+from feedline.sources.storage.scattering import CAN_SCATTER, blank_bytes
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from feedline.graph.node import Node
 from feedline.graph.scope import current_scope
 from feedline.loading import lazy
 from feedline.python.probe import first_elements
-from feedline.sources.features import DTYPES
+from feedline.sources.examples.features import DTYPES
 from feedline.sources.records import NO_INDICES, buffers_of, spans_as_binary
 from feedline_wire import SpecError
 

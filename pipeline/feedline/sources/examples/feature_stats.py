@@ -9,7 +9,7 @@ from feedline.elements.spec import BYTES, ArraySpec
 from feedline.elements.tree import leaves
 from feedline.loading import lazy
 from feedline.operators.measuring import Measuring, add_sizes
-from feedline.sources.example_parser import records_of
+from feedline.sources.examples.example_parser import records_of
 from feedline.sources.records import buffers_of
 from feedline.stats.aggregator import StatsAggregator
 from feedline.stats.sizes import Sizes, values_in_rows

@@ -1,0 +1,1 @@
+"""Parsing tf.Example and tf.SequenceExample records."""

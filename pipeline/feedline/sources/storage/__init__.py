@@ -1,0 +1,1 @@
+"""From a pattern to a file's bytes, whatever its format."""
