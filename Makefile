@@ -1,15 +1,16 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 .PHONY: test test-all lint demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 # It also needs Debian's packages that .ci/run lists.
 test-all: test $(VENV)/.heavy $(VENV)/seaweedfs/bin/weed $(VENV)/deploy-tools/bin/helm
-	$(BIN)/python -m pytest tests/heavy
+	$(PYTEST) tests/heavy
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

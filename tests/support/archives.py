@@ -22,7 +22,7 @@ def _element(i):
             np.float16(i / 4),
             np.uint64(2**64 - 1 - i),
             np.full(2, i + 1j, np.complex64),
-            np.datetime64("2020-01-01", "ns") + i,
+            np.datetime64("2020-01-01", "ns") + np.timedelta64(i, "ns"),
             np.full(3, i, ml_dtypes.bfloat16),
         ),
         "image": np.arange(12, dtype=np.uint8).reshape(2, 2, 3) + i % 200,

@@ -61,8 +61,10 @@ class ServerProcess:
 
     def log(self, routine=False):
         """Its standard error: by default, without the lines about what went well."""
-        self._log.seek(0)
-        return "".join(line for line in self._log if routine or '"level": "info"' not in line)
+        # Without a seek, which would also move the place where the server writes.
+        written = os.pread(self._log.fileno(), os.fstat(self._log.fileno()).st_size, 0)
+        lines = written.decode(errors="replace").splitlines(keepends=True)
+        return "".join(line for line in lines if routine or '"level": "info"' not in line)
 
     @property
     def token(self):
@@ -76,7 +78,7 @@ class ServerProcess:
         return httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=30)
 
     def __enter__(self):
-        self._log = tempfile.TemporaryFile("a+")
+        self._log = tempfile.TemporaryFile()
         self.start()
         return self
 

@@ -51,7 +51,7 @@ class Sqlite(Database):
     def _connect(self) -> sqlite3.Connection:
         # Left to itself, sqlite3 would run a migration's statements outside any transaction.
         connection = sqlite3.connect(
-            self._path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             connection.execute("PRAGMA synchronous = EXTRA")

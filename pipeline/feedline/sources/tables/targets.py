@@ -71,7 +71,7 @@ def narrowed(values: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], 
     if dtype.kind in "mM":
         ticks = _tick(values.dtype) / _tick(dtype)
         outside = (np.abs(values.view(np.int64) * ticks) >= 2.0**63) & ~np.isnat(values)
-        return np.where(outside, values.dtype.type("NaT"), values).astype(dtype), outside
+        return np.where(outside, np.array("NaT", values.dtype), values).astype(dtype), outside
     with np.errstate(over="ignore", invalid="ignore"):
         result = values.astype(dtype)
     return result, np.isinf(result) != np.isinf(values) if dtype.kind == "f" else result != values
