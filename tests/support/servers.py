@@ -1,6 +1,7 @@
 """Real servers for tests, and a relay that spoils their connections."""
 
 import contextlib
+import os
 import signal
 import socket
 import subprocess
