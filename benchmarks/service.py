@@ -1,6 +1,7 @@
 """Measure what a server promises besides its rate. There is no peer here.
 
   latency   from registering a small pipeline to its first batch
+  registration   of pipelines of 200 steps
   memory    the server's peak RSS while it streams one large CSV or TFRecord file
   resume    the first batch after a checkpoint 10% and 90% into a TFRecord set, behind a shuffle
             and a filter
@@ -20,6 +21,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,6 +106,34 @@ def latency(bench: Bench) -> Figures:
         }
 
 
+def registration(bench: Bench) -> Figures:
+    def chain(kinds: list[Callable[[int], dict[str, object]]], seed: int) -> dict[str, object]:
+        steps = [kinds[n % len(kinds)](n + seed) for n in range(199)]
+        return {"steps": [{"op": "range", "stop": 10**9}, *steps]}
+
+    def cheap(n: int) -> dict[str, object]:
+        return {"op": "map", "fn": f"lambda x: x * 2 + {n}"}
+
+    def heavy(n: int) -> dict[str, object]:
+        return {"op": "map", "fn": f"lambda x: np.sum(np.sort(np.full(64, x) % 7)) + x + {n}"}
+
+    mixed = [
+        cheap,
+        lambda n: {"op": "filter", "fn": f"lambda x: x % {n + 2} != 0"},
+        lambda n: {"op": "shuffle", "buffer_size": n + 2, "reshuffle_each_iteration": True},
+        lambda n: {"op": "skip", "count": n},
+    ]
+    chains = {"mixed steps": mixed, "short maps": [cheap], "maps of six calls": [heavy]}
+    with bench.served() as (client, process):
+        client.register(chain(mixed, 1000))
+        while process.cpu_percent(0.3) > 5:  # it loads its kernels in the background
+            pass
+        return {
+            f"registering 200 {name}, ms": milliseconds(partial(client.register, chain(kinds, 0)))
+            for name, kinds in chains.items()
+        }
+
+
 def memory(bench: Bench) -> Figures:
     sources = {
         "CSV": fl.Dataset.from_csv(bench.large("csv", "large.csv", 2)),
@@ -175,7 +205,10 @@ def replicas(bench: Bench) -> Figures:
         return figures
 
 
-MEASURES = {measure.__name__: measure for measure in (latency, memory, resume, sharing, replicas)}
+MEASURES = {
+    measure.__name__: measure
+    for measure in (latency, registration, memory, resume, sharing, replicas)
+}
 
 
 def main() -> None:

@@ -171,9 +171,13 @@ class Function:
 
     def to_spec(self) -> str | dict[str, Any]:
         """Lambda text, or that and the large arrays that it names."""
+        text, constants = self._printed
+        return {"lambda": text, "constants": dict(constants)} if constants else text
+
+    @cached_property
+    def _printed(self) -> tuple[str, dict[str, Any]]:
         printer = Printer()
-        text = printer.function(self.parameters, self.region)
-        return {"lambda": text, "constants": printer.constants} if printer.constants else text
+        return printer.function(self.parameters, self.region), printer.constants
 
     def __repr__(self) -> str:
         return f"<{self.text}>"

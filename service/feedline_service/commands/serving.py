@@ -1,5 +1,6 @@
 """`feedline serve`, whose flags follow from `Settings`."""
 
+import gc
 import inspect
 import os
 import signal
@@ -21,6 +22,7 @@ from feedline_service.server import listening
 from feedline_service.settings import Settings
 
 _EXIT_SECONDS = 4
+_ALLOCATIONS_A_COLLECTION = 20_000
 
 
 def serve(arguments: list[str], load: Callable[..., Settings]) -> None:
@@ -57,6 +59,7 @@ def _run(settings: Settings) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         _allow_many_connections()
         _confine_sqlite(settings)
+        _collect_garbage_seldom()
         print(f"Feedline is serving at {server.url}")
         link = server.sessions.link(server.url)
         print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
@@ -66,6 +69,12 @@ def _run(settings: Settings) -> None:
     give_up = threading.Timer(_EXIT_SECONDS, os._exit, [0])
     give_up.daemon = True
     give_up.start()
+
+
+def _collect_garbage_seldom() -> None:
+    """A full collection walks every library's objects, and stops all streams meanwhile."""
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
 
 
 def _allow_many_connections() -> None:
