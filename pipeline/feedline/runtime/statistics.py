@@ -22,7 +22,7 @@ _logger = logging.getLogger("feedline")
 
 DROPPED_KEPT = 5
 _COUNTS = ("elements", "blocks", "bytes", "failures", "dropped", "cache_hits", "cache_misses")
-_NO_QUEUE = {"workers": 1, "queue_blocks": None, "queue_fill": None, "queued_bytes": 0}
+_NO_QUEUE: Figures = {"workers": 1, "queue_blocks": None, "queue_fill": None, "queued_bytes": 0}
 
 
 def _key(node: Node) -> tuple[str, int, int]:

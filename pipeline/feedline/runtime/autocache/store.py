@@ -23,6 +23,7 @@ _ENTRY_BYTES, _LEAF_BYTES = 200, 150  # of Python's own objects
 # Other programs need memory too. With less of the machine's free, the store stops, or gives way.
 _FREE_TO_GROW, _FREE_TO_STAY = 1 / 8, 1 / 16
 _CHECK_SECONDS = 1.0
+_RECLAIM_SECONDS = 0.1
 
 
 @dataclass(slots=True)
@@ -107,11 +108,16 @@ class Store:
                     self._evict(number)
 
     def reclaim(self, nbytes: int) -> int:
-        freed = 0
-        with self._lock:
+        # The caller may hold a stage's lock, which a finalizer under this lock may want.
+        if not self._lock.acquire(timeout=_RECLAIM_SECONDS):
+            return 0
+        try:
+            freed = 0
             while freed < nbytes and self._bundles:
                 freed += self._evict(next(iter(self._bundles)))
-        return freed
+            return freed
+        finally:
+            self._lock.release()
 
     def _evict(self, number: int) -> int:
         bundle = self._bundles.pop(number)
