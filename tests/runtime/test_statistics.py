@@ -62,7 +62,6 @@ def test_a_cache_counts_its_hits():
 
 def test_time_is_booked_to_the_step_that_spends_it():
     ds = fl.Dataset.range(40).map(slow, 1).shuffle(4).with_options(optimize=False)
-    list(ds.take(1))  # loads what a first run needs
     list(ds)
     source, mapped, shuffled = ds.plan.stats.stages()
     assert shuffled["starved_seconds"] >= mapped["busy_seconds"] >= 0.2

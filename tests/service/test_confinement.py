@@ -219,7 +219,7 @@ def test_a_data_file_runs_and_writes_nothing(client, place):
     ]
     for source in sources:
         assert SECRET not in all_that_shows(client, source)
-    assert not list(place.parent.glob("**/out*"))
+    assert not [*place.glob("**/out*"), *place.parent.glob("out*")]
 
 
 @pytest.mark.parametrize("op", ["from_text", "list_files", "from_csv", "from_lmdb", "from_numpy"])

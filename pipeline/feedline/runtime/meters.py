@@ -15,7 +15,7 @@ from feedline.runtime.cores import Account, cpu_time
 
 T = TypeVar("T")
 
-_BRIEF_SECONDS = 5e-5
+_BRIEF_SECONDS, _LONG_SECONDS = 5e-5, 2e-3
 # A thread that makes this many switches in so short a time then estimates for a multiple of it.
 _SAMPLED_SWITCHES, _HURRIED_SECONDS, _ESTIMATED_FOR = 64, 0.05, 9
 
@@ -100,7 +100,7 @@ class Clock:
         """Books the time since the last switch, and gives the tally that got it."""
         now, before = perf_counter(), self.tally
         seconds = now - self.since
-        if now >= self.estimates_until:
+        if now >= self.estimates_until or seconds > _LONG_SECONDS:
             self._measure(now, seconds)
         elif before:
             before.seconds += seconds
