@@ -14,7 +14,7 @@ from feedline.expr.stopping import check_room, check_wanted
 from feedline.graph.arguments import Workers
 from feedline.graph.costly import Recall
 from feedline.graph.node import Node
-from feedline.graph.pace import Pace
+from feedline.graph.pace import MOST_ROWS, Pace
 from feedline.graph.scope import Scope
 from feedline.stats.recorder import Recorder
 from feedline_wire import DataError
@@ -163,6 +163,10 @@ class Context:
         if place not in self._paces:
             self._paces[place] = self.new_pace()
         return self._paces[place]
+
+    def with_blocks_of(self, rows: int) -> Self:
+        """The context in which blocks have at most this many rows."""
+        return self._with(_max_block_rows=min(self._max_block_rows or rows, rows, MOST_ROWS))
 
     def new_pace(self) -> Pace:
         return Pace(self._max_block_rows)

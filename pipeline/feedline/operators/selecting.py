@@ -20,6 +20,8 @@ from feedline_wire import SpecError
 
 _INDEXED_UP_TO = 1 << 26  # elements; random access to a part of a split lists its members
 
+_LEAST_BLOCK_ROWS = 16
+
 
 def counted(ctx: Context, source: Node, state: Any) -> Iterator[tuple[Block, int]]:
     """An input's blocks, each with the number of rows before it, and marked with that."""
@@ -61,6 +63,14 @@ class Take(Selecting, op="take"):
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
         if self.count == 0:
             return
+        source = next(self.input.walk())
+        if (
+            self.count > 0
+            and source.reads_files
+            and 0 < source.cardinality == self.input.cardinality
+        ):
+            # Or it would read several whole blocks ahead, of rows that nothing takes.
+            ctx = ctx.with_blocks_of(max(self.count // 4, _LEAST_BLOCK_ROWS))
         for block, seen in counted(ctx, self.input, state):
             if 0 < self.count <= seen + block.rows:
                 yield block.slice(0, int(block.row_slots()[self.count - seen - 1]) + 1)

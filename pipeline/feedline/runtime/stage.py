@@ -90,6 +90,7 @@ class Stage(Generic[T]):
             self._dismissed += self._workers - workers
             self._workers, missing = workers, max(-self._dismissed, 0)
             self._dismissed += missing
+            self._tuner.last_workers = workers or self._tuner.last_workers
             # However many the user asked for, they can all be at work at once.
             self._demand.most_weight = min(CORES.limit / max(workers, 1), 1)
         for _ in range(missing):
@@ -103,7 +104,7 @@ class Stage(Generic[T]):
             self.staff(eager)
             while True:
                 if not self._workers and self._tuner.is_worth_threads:
-                    self.staff(1)
+                    self.staff(self._tuner.first_workers)
                 if not self._workers:
                     self._step()
                 try:

@@ -93,6 +93,7 @@ class Tuner:
             self.most_workers = min(workers, MOST_WORKERS)
         self.ahead_rows = ahead_rows
         self.spare_results = _SPARE_RESULTS
+        self.last_workers = 1
         self.passes = self._tasks = 0
         self._seconds = 0.0
         self._process_bytes = 0
@@ -131,6 +132,11 @@ class Tuner:
 
     # Workers
 
+    @property
+    def first_workers(self) -> int:
+        """For a pass: as many as the last one ended with."""
+        return 1 if CORES.is_congested else min(self.last_workers, self.most_workers)
+
     def workers_if_short(self, workers: int) -> int:
         """How many there should be, now that all are busy and the consumer waits."""
         if self.is_fixed:
@@ -150,7 +156,10 @@ class Tuner:
             before, baseline = self._trial
             speed, factor = sample.speed_against(baseline), workers / before
             if speed < _UNHINDERED and sample.tasks < 3 * workers:
-                return  # the tasks that end first are those that were hindered least
+                # The tasks that end first are those that were hindered least.
+                if (span := now - sample.began) < 4 * sample.seconds / sample.tasks:
+                    return
+                speed = min(speed, 1.3 * sample.rows / span / workers / baseline.speed)
             if speed * factor < 1 + _LEAST_GAIN * factor:
                 self._lower_limit(before)
             elif (needed := math.ceil(1.5 * speed * workers)) < workers:
@@ -177,7 +186,8 @@ class Tuner:
         most = MOST_WAITING_THREADS
         if self._process_bytes:
             most = min(MOST_WAITING_PROCESSES, 2 * memory_share() // self._process_bytes)
-        return min(8 * workers, math.ceil(cores / sample.on_cpu), max(most, cores))
+        room = min(cores / sample.on_cpu, workers * max(cores / max(used, 0.01), 2))
+        return min(8 * workers, math.ceil(room), max(most, cores))
 
     def workers_needed(self, workers: int) -> int:
         """How many are of use. It is asked whenever a result is taken."""
