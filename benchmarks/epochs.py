@@ -10,7 +10,7 @@ what the automatic cache costs where it cannot help.
   tfdata-cache       a `cache()` placed by hand between decoding and cropping
 """
 
-from benchmarks.definitions.workloads import WORKLOADS, folder_of
+from benchmarks.definitions.workloads import WORKLOADS, picture_count
 from benchmarks.harness.contest import Contest, command_line, positive
 from benchmarks.harness.job import Contestant, Job
 from benchmarks.harness.launch import WORK
@@ -48,7 +48,7 @@ def main() -> None:
 
     contest = Contest(options)
     data = contest.launcher.data("workloads", WORK / "workloads-seed0-scale1")
-    pictures = len(list(folder_of(data, "images").glob("tree/*/*.jpg")))
+    pictures = picture_count(data)
     for count in options.epochs:
         job = Job(f"images x{count}", count * pictures, {"data": data, "count": count})
         contestants = [Contestant(name, at, [job], its) for name, (at, its) in ENTRIES.items()]

@@ -31,6 +31,7 @@ from benchmarks.definitions.workloads import (
     after_epochs,
     bulk_batch,
     labelled_images,
+    picture_count,
     shards,
 )
 from benchmarks.harness.job import AsyncBatches, Batches
@@ -108,7 +109,8 @@ async def in_process_async(workload: str, data: str) -> AsyncBatches:
 def epochs(data: str, count: int, repeat: bool = False, cache: bool = True) -> Batches:
     records = fl.Dataset.from_tfrecord(shards(data, "images"))
     batches = pictures(records.repeat(count) if repeat else records).with_options(auto_cache=cache)
-    yield from after_epochs(dataset("images", data).take(4), batches, 1 if repeat else count)
+    warm_up, total = dataset("images", data).take(4), count * picture_count(data)
+    yield from after_epochs(warm_up, batches, 1 if repeat else count, total)
 
 
 def served(workload: str, data: str, transport: Literal["http", "websocket"]) -> Batches:
@@ -127,7 +129,9 @@ def server(data: str, token: str, *flags: str) -> Iterator[str]:
         command = [sys.executable, "-m", "feedline_service", "serve"]
         command += ["--host", host, "--port", str(port), "--data", data, "--state", state]
         command += ["--log-level", "warning", *flags]
-        with subprocess.Popen(command, env=os.environ | {"FEEDLINE_TOKEN": token}) as process:
+        with subprocess.Popen(
+            command, env=os.environ | {"FEEDLINE_TOKEN": token}, stdout=subprocess.DEVNULL
+        ) as process:
             try:
                 while not listens(host, port):
                     if process.poll() is not None:

@@ -3,14 +3,13 @@
 import dataclasses
 import os
 import re
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness.job import Batches, Run
+from benchmarks.harness.job import Run
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 ENDLESS = 2**48
@@ -97,13 +96,23 @@ def labelled_images(data: str) -> tuple[np.ndarray, np.ndarray]:
         return archive["images"], archive["labels"]
 
 
-def after_epochs(warm_up: Iterable[Any], batches: Iterable[Any], passes: int) -> Batches:
-    """A batch of the warm-up, twice, and once more after whole passes over the batches."""
+def after_epochs(
+    warm_up: Iterable[Any], batches: Iterable[Any], passes: int, pictures: int
+) -> Iterator[Any]:
+    """A batch of the warm-up, twice, and once more when the passes have given all the pictures.
+
+    The time ends at the last batch, as tf.data can take seconds to close an iterator.
+    """
     *_, batch = warm_up
     yield from (batch, batch)
     for _ in range(passes):
-        deque(batches, maxlen=0)
-    yield batch
+        for _, labels in batches:
+            if not (pictures := pictures - len(labels)):
+                yield batch
+
+
+def picture_count(data: str) -> int:
+    return len(list(folder_of(data, "images").glob("tree/*/*.jpg")))
 
 
 def bulk_batch() -> np.ndarray:

@@ -18,6 +18,7 @@ from benchmarks.definitions.workloads import (
     PICTURES,
     after_epochs,
     labelled_images,
+    picture_count,
     shards,
 )
 from benchmarks.harness.job import Batches
@@ -175,7 +176,7 @@ def epochs(data: str, count: int, cache: bool) -> Batches:
     rows = rows.repeat(count).shuffle(1000).map(step, AUTOTUNE, deterministic=False)
     batches = prefetched(rows.batch(64), autotune=True)
     warm_up = as_arrays(tuned_steps("images", data).take(4))
-    yield from after_epochs(warm_up, as_arrays(batches), 1)
+    yield from after_epochs(warm_up, as_arrays(batches), 1, count * picture_count(data))
 
 
 def served(workload: str, data: str) -> Batches:

@@ -100,7 +100,9 @@ class Clock:
         """Books the time since the last switch, and gives the tally that got it."""
         now, before = perf_counter(), self.tally
         seconds = now - self.since
-        if now >= self.estimates_until or seconds > _LONG_SECONDS:
+        if now >= self.estimates_until or (
+            seconds > _LONG_SECONDS and before and before.measured_seconds < _HURRIED_SECONDS
+        ):
             self._measure(now, seconds)
         elif before:
             before.seconds += seconds
