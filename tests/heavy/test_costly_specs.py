@@ -12,7 +12,7 @@ import pytest
 
 import feedline as fl
 from feedline_client import RunError
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, head_of
 from tests.support.waiting import until
 
 MANY = {"op": "range", "stop": 10**15}
@@ -55,7 +55,7 @@ def working_on(server, path, body):
     )
     before = sum(process.cpu_times()[:2])
     with socket.create_connection(("127.0.0.1", server.port)) as sock:
-        head = f"{path} HTTP/1.1\r\nAuthorization: Bearer {server.token}\r\n"
+        head = head_of(path, server.token)
         sock.sendall(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
         until(lambda: sum(process.cpu_times()[:2]) > before + 0.3)
         yield sock

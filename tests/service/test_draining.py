@@ -13,7 +13,7 @@ import pytest
 import feedline as fl
 import feedline_service
 from feedline_client import CheckpointError, Client, NotFoundError
-from tests.support.servers import Relay, ServerProcess
+from tests.support.servers import Relay, ServerProcess, head_of
 from tests.support.waiting import until
 
 ENDLESS = fl.Dataset.range(10**12).batch(50_000)
@@ -30,7 +30,7 @@ def test_sigterm_finishes_requests_and_hands_streams_on(tmp_path):
             socket.create_connection(("127.0.0.1", server.port)) as slow,
             http.stream("GET", "/pipelines/quiet/stream") as plain,
         ):
-            head = f"POST /pipelines HTTP/1.1\r\nAuthorization: Bearer {server.token}\r\n"
+            head = head_of("POST /pipelines", server.token)
             slow.sendall(f"{head}Content-Length: {len(spec)}\r\n\r\n".encode() + spec[:5])
             assert http.get("/readyz", headers={"Authorization": ""}).status_code == 200
 

@@ -13,7 +13,7 @@ import pytest
 
 import feedline as fl
 from feedline_client import NotFoundError, SpecError, TooLargeError
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, head_of
 
 
 def counting(stop, **more):
@@ -92,9 +92,7 @@ def test_a_bad_query_is_refused(client, http, request_):
 
 
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
-    head = (
-        f"POST /pipelines HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}\r\n"
-    )
+    head = head_of("POST /pipelines", server.token)
     with socket.create_connection(("127.0.0.1", server.port)) as sock:
         sock.sendall(f"{head}Content-Length: {1 << 30}\r\n\r\n{{".encode())
         assert sock.recv(4096).startswith(b"HTTP/1.1 413")

@@ -14,6 +14,7 @@ import feedline as fl
 import feedline_service
 from feedline_client import BusyError, Client, SpecError, TooLargeError, TransportError
 from feedline_client.patience import retry_after
+from tests.support.servers import head_of
 from tests.support.waiting import until
 
 ENDLESS = fl.Dataset.range(10**12).batch(1000)
@@ -150,7 +151,7 @@ def test_a_registration_waits_while_the_server_is_busy(settings, flag):
                 return flag in str(error) and error.retry_after == 1
 
         with socket.create_connection(("127.0.0.1", int(client.url.split(":")[2]))) as slow:
-            head = f"POST /pipelines HTTP/1.1\r\nAuthorization: Bearer {client.token}\r\n"
+            head = head_of("POST /pipelines", client.token)
             slow.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body[:9])
             until(is_refused)
             threading.Timer(0.2, slow.shutdown, [socket.SHUT_RDWR]).start()

@@ -140,3 +140,8 @@ class Relay:
 
 def _in_background(work, *args):
     threading.Thread(target=work, args=args, daemon=True).start()
+
+
+def head_of(request, token):
+    """The first lines of a request that a test sends by hand."""
+    return f"{request} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
