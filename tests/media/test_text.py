@@ -62,9 +62,9 @@ def test_string_functions_agree_with_python(call, tmp_path):
 
 
 def test_a_bad_number_or_encoding_fails_alone():
-    numbers = fl.Dataset.from_list([" 12", "x", "1.5", "-7", "300"])
+    numbers = fl.Dataset.from_list([" 12", "x", "1.5", "-7", "300", "0xFF", "+3", "+-3"])
     parsed = numbers.map(lambda s: fl.text.to_number(s, np.int8))
-    assert list(parsed.ignore_errors()) == [12, -7]
+    assert list(parsed.ignore_errors()) == [12, -7, 3]
     assert fl.text.to_number(["1e3", "0.1"]).tolist() == [1000.0, 0.1]
     assert list(fl.Dataset.from_list([b"\xff", b"ok"]).map(fl.text.decode).ignore_errors()) == [
         "ok"
@@ -85,6 +85,40 @@ def test_hashes_are_the_published_ones():
     assert fl.text.hash_bucket("é", 2**62) == fl.text.hash_bucket("é".encode(), 2**62)
     assert fl.text.hash_bucket(np.int8(-1), 2**62) == fl.text.hash_bucket(-1, 2**62)
     assert fl.text.hash_bucket("a", 2**62, seed=1) != fl.text.hash_bucket("a", 2**62)
+
+
+@pytest.mark.parametrize("form", ["A\rB\r", "A\r\nB", "\ufeffA\nB\n\n", "A\r\nB\r\n\r\n\r\n"])
+@pytest.mark.parametrize("values", [["a", "b", "c"], [7, -1, 0]])
+def test_a_vocabulary_file_may_end_its_lines_in_any_way(tmp_path, form, values):
+    path = tmp_path / "vocab.txt"
+    path.write_bytes(form.replace("A", str(values[0])).replace("B", str(values[1])).encode())
+    assert fl.text.lookup(values, path).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "message"),
+    [
+        ("", "a", "is empty"),
+        ("a \nb \n", "a", "ends in a space"),
+        ("a\t9\nb\t4\n", "a", "has a tab"),
+        ('{"a": 0, "b": 1}', "a", "is JSON"),
+        ('[\n  "a",\n  "b"\n]\n', "a", "is JSON"),
+        ("1\n\n2\n", 1, "line 2"),
+    ],
+)
+def test_a_file_in_which_nothing_would_be_found_is_refused(tmp_path, text, value, message):
+    (tmp_path / "vocab.txt").write_text(text)
+    with pytest.raises(fl.SpecError, match=message):
+        fl.text.lookup(value, tmp_path / "vocab.txt")
+
+
+def test_integers_in_a_file_may_have_spaces_around_them(tmp_path):
+    (tmp_path / "ids.txt").write_text("7 \n 3 \n  \n")
+    assert fl.text.lookup([3, 7, 0], tmp_path / "ids.txt").tolist() == [1, 0, 2]
+
+
+def test_one_reserved_entry_needs_no_list():
+    assert fl.text.build_vocabulary(["a"], reserved="<pad>").tolist() == ["<pad>", "a"]
 
 
 def test_a_vocabulary_is_built_and_used():

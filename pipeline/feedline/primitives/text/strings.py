@@ -194,6 +194,11 @@ def _number_rule(text: Any, dtype: Any) -> ArraySpec:
 def to_number(text: Array, dtype: Any = "float64") -> Any:
     """The number that is written. Anything else fails its element."""
     trimmed = pc.utf8_trim_whitespace(as_arrow(text))
+    # Arrow takes "0xFF" for the int8 -1, and refuses "+1".
+    if as_dtype(dtype).kind != "f" and pc.ascii_is_decimal(trimmed).false_count:
+        if len(hexadecimal := trimmed.filter(pc.match_substring(trimmed, "x", ignore_case=True))):
+            raise ValueError(f"{hexadecimal[0].as_py()!r:.80} is not a decimal integer")
+        trimmed = pc.replace_substring_regex(trimmed, r"^\+([0-9])", r"\1")
     return trimmed.cast(pa.from_numpy_dtype(as_dtype(dtype)))
 
 

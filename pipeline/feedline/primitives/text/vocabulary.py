@@ -1,11 +1,12 @@
 """Vocabularies: counting one from data, and looking strings or integers up in it."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import repeat
+from itertools import repeat, starmap
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from feedline.primitives.text.items import as_numpy, forms_of, key_spec
 from feedline_wire import DataError, SpecError
 
 _INFINITE = -1
+_JSON_START = re.compile(r'\s*[{\[]\s*"[^"]*"\s*[:,]')
 
 
 def build_vocabulary(
@@ -33,7 +35,7 @@ def build_vocabulary(
     An element is a scalar or an array of any shape.
     """
     whole_number("min_count", min_count, 1)
-    first = list(reserved)
+    first = [reserved] if isinstance(reserved, str | bytes) else list(reserved)
     if max_size is not None:
         whole_number("max_size", max_size, len(first))
     if hasattr(data, "cardinality") and data.cardinality() == _INFINITE:
@@ -95,14 +97,37 @@ class _Table:
 @lru_cache(maxsize=32)
 def _file_table(file: Attachment, of_integers: bool) -> _Table:
     try:
-        lines = file.data.decode("utf-8-sig").replace("\r\n", "\n").split("\n")
-        lines = lines if lines[-1] else lines[:-1]
-        return _Table([np.int64(line).item() for line in lines] if of_integers else lines)
-    except SpecError:
-        raise
-    except (ValueError, OverflowError) as error:
-        kind = "an integer" if of_integers else "a token"
-        raise SpecError(f"a vocabulary file is UTF-8 with {kind} on each line: {error}") from None
+        text = file.data.decode("utf-8-sig")
+    except UnicodeError as error:
+        raise SpecError(f"a vocabulary file is UTF-8: {error}") from None
+    if of_integers:
+        return _Table(list(starmap(_integer, enumerate(text.rstrip().splitlines() or [""], 1))))
+    line_end = "\n" if "\n" in text else "\r"
+    lines = text.replace("\r\n", "\n").rstrip(line_end).split(line_end)
+    if problem := _not_a_list(lines):
+        raise SpecError(f"a vocabulary file has one entry a line, but {problem}")
+    return _Table(lines)
+
+
+def _not_a_list(lines: list[str]) -> str | None:
+    """Why next to no value would be found among these lines, if that is so."""
+    mend = "mend it, or give `vocabulary` as a list"
+    if lines == [""]:
+        return "this one is empty"
+    if _JSON_START.match("".join(lines[:2])) and lines[-1].rstrip().endswith(("}", "]")):
+        return f"this one is JSON; {mend}"
+    if len(lines) > 1 and all("\t" in line or line.endswith(" ") for line in lines):
+        return f"every line has a tab or ends in a space, as {lines[0]!r:.80} does; {mend}"
+    return None
+
+
+def _integer(number: int, line: str) -> int:
+    try:
+        return np.int64(line).item()
+    except (ValueError, OverflowError):
+        raise SpecError(
+            f"the values are integers, but line {number} of the vocabulary is {line!r:.80}"
+        ) from None
 
 
 class _Same:
