@@ -52,3 +52,21 @@ def test_the_label_is_read_besides_the_chosen_columns(write):
 def test_a_mark_may_stand_for_no_unit(write):
     with pytest.raises(fl.SpecError, match="if it holds units"):
         fl.Dataset.from_csv(write("n,mass\n-,kg\n1,2\n3,4\n"))
+
+
+def test_a_header_among_the_rows_does_not_make_numbers_text(write):
+    path = write("id,kind\n1,kind\nid,kind\n2,b\n")
+    with pytest.raises(fl.SpecError, match=r"'id' has its own name.*`comment`"):
+        fl.Dataset.from_csv(path)
+    table = fl.Dataset.from_csv(path, names=["id", "kind"], comment="id,")
+    assert rows(table) == [{"id": 1, "kind": "kind"}, {"id": 2, "kind": "b"}]
+
+
+def test_a_point_beside_semicolons_may_stand_between_thousands(write):
+    path = write("n;town\n1.200;a\n35;b\n")
+    with pytest.raises(fl.SpecError, match=r"'1\.200'.*thousands"):
+        fl.Dataset.from_csv(path)
+    assert rows(fl.Dataset.from_csv(path, thousands=".", decimal=","))[0]["n"] == 1200
+    assert rows(fl.Dataset.from_csv(path, types={"n": "float64"}))[0]["n"] == 1.2
+    for clear in ("n;m\n1.200;0.500\n", "n;m\n1.200;1\n2.5;1\n", "n,m\n1.200,1\n"):
+        assert rows(fl.Dataset.from_csv(write(clear)))[0]["n"] == 1.2

@@ -33,11 +33,14 @@ from feedline.sources.tables.kinds import STRUCT, Kind
 from feedline.sources.tables.targets import absent_name
 from feedline_wire import SpecError
 
-pa = lazy("pyarrow")
+pa, pc = lazy("pyarrow"), lazy("pyarrow.compute")
 
 _TOTAL = re.compile(rb'"?(grand )?(totals?|sum):?"?\s*', re.IGNORECASE)
 _TEXT = cells.WORD | cells.LEADING_ZERO
 _ODD = cells.FORMATTED | cells.PLACEHOLDER
+_OWN_NAME = 1 << 12  # a word that repeats the header
+_FRACTION = 1 << 13  # a number whose point cannot stand between thousands
+_GROUPED = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
 _YEARS = range(1700, 2200)
 
 
@@ -60,6 +63,8 @@ class Survey:
         self._traits: dict[str, int] = {}
         self._formatted: dict[str, str] = {}
         """An example of a formatted number."""
+        self._grouped: dict[str, str] = {}
+        """An example of a number such as 1.234, in a file with semicolons."""
         self._layouts: dict[Layout, str] = {}
         """With one file that has it."""
         self._waiting: dict[Layout, list[Records]] = defaultdict(list)
@@ -120,7 +125,7 @@ class Survey:
             for name, column in self._cells(join_records(parts), layout):
                 # Its first cells are enough to show that a column is text.
                 for piece in (column[:8], column) if name not in self._traits else (column,):
-                    traits = read_cells(piece, self._request.style).traits
+                    traits = self._traits_of(name, piece, layout)
                     union = int(np.bitwise_or.reduce(traits))
                     self._traits[name] = self._traits.get(name, 0) | union
                     if union & cells.WORD:
@@ -130,6 +135,22 @@ class Survey:
                         self._formatted.setdefault(name, example)
         self._waiting.clear()
         self._waiting_bytes = 0
+
+    def _traits_of(self, name: str, column: Any, layout: Layout) -> Any:
+        """Those of the cells, and those that only the table around them shows."""
+        style = self._request.style
+        traits = read_cells(column, style).traits
+        if len(words := np.flatnonzero(traits == cells.WORD)):
+            traits[words[np.asarray(pc.equal(column.take(words), name.encode()))]] = _OWN_NAME
+        if layout.dialect.delimiter == b";" and style.decimal == "." and not style.thousands:
+            grouped = np.asarray(pc.match_substring_regex(column, _GROUPED)) & (
+                traits == cells.REAL
+            )
+            if grouped.any():
+                self._grouped.setdefault(name, column[int(grouped.argmax())].as_py().decode())
+            pointed = np.asarray(pc.match_substring(column, "."))
+            traits[pointed & ~grouped & (traits == cells.REAL)] |= _FRACTION
+        return traits
 
     def _check_top(self, path: str, layout: Layout, rows: Records) -> None:
         """Refuses a title above the header, and a row of units below it."""
@@ -209,6 +230,7 @@ class Survey:
             if problem := absent_name(layout.names, names, request.defaults):
                 raise SpecError(f"{path}: {problem}")
         self._check_formats(names)
+        self._check_numbers(names)
         return Kind(STRUCT, parts={name: self._kind(name) for name in found})
 
     def _check_formats(self, names: list[str]) -> None:
@@ -227,10 +249,30 @@ class Survey:
                 f"types={dict.fromkeys(examples, 'str')!r:.300}"
             )
 
+    def _check_numbers(self, names: list[str]) -> None:
+        """Refuses a header among the rows, and points that may well stand between thousands."""
+        numeric = {
+            name: traits
+            for name in names
+            if (traits := self._traits.get(name, 0)) & cells.NUMBER and not traits & _TEXT
+        }
+        for name in (name for name, traits in numeric.items() if traits & _OWN_NAME):
+            raise SpecError(
+                f"the column {name!r} has its own name among its numbers, as in files that were "
+                "joined with their headers; give `names`, and the header's start as `comment`"
+            )
+        examples = {name: self._grouped[name] for name in numeric if name in self._grouped}
+        if examples and not any(traits & _FRACTION for traits in numeric.values()):
+            raise SpecError(
+                f"beside semicolons, the point in {examples!r:.300} may stand between thousands; "
+                "if it does, give thousands='.' and decimal=','; if not, "
+                f"give types={dict.fromkeys(examples, 'float64')!r:.300}"
+            )
+
     def _kind(self, name: str) -> Kind:
         traits = self._traits.get(name, 0)
         values, gaps = traits & ~(cells.GAP | cells.UNREADABLE), bool(traits & cells.GAP)
-        if traits & (_TEXT | cells.PLACEHOLDER) or (
+        if traits & (_TEXT | _OWN_NAME | cells.PLACEHOLDER) or (
             traits & cells.BOOLEAN and values != cells.BOOLEAN
         ):
             return Kind("str")
