@@ -92,6 +92,45 @@ def test_changed_rows_are_refused(database):
 
 
 @pytest.mark.parametrize(
+    ("query", "change", "message"),
+    [
+        ("SELECT * FROM t WHERE a > 8", "INSERT INTO t(odd) VALUES (1)", "0 then, 1 now"),
+        ("SELECT * FROM t", "DELETE FROM t", "8 then, 0 now"),
+        ("SELECT * FROM t", "ALTER TABLE t RENAME odd TO even", "no longer gives the column 'odd'"),
+    ],
+)
+def test_other_changes_are_refused(database, query, change, message):
+    dataset = read(query)
+    database.execute(change)
+    with pytest.raises(fl.RunError, match=message):
+        next(iter(dataset))
+
+
+def test_a_lost_connection_is_one_error_and_logs_nothing(database, caplog):
+    node = read("SELECT * FROM t").node
+    with (
+        pytest.raises(fl.RunError, match="the database 'shop'"),
+        node.opened.rows(node.surveyed()["facts"], 0, lambda: None) as result,
+    ):
+        database.execute(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+            "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        )
+        while result.fetch(1):
+            pass
+    assert not caplog.records
+
+
+def test_a_run_executes_the_query_once(database):
+    database.execute(
+        "CREATE OR REPLACE FUNCTION calls() RETURNS int LANGUAGE sql AS $$ SELECT set_config("
+        "'seen.calls', concat(current_setting('seen.calls', true), '.'), true);"
+        "SELECT length(current_setting('seen.calls')) $$"
+    )
+    assert column(read("SELECT calls() AS a, 0 AS given, 0 AS whole")) == [1]
+
+
+@pytest.mark.parametrize(
     "query",
     [
         "DELETE FROM t",

@@ -36,6 +36,7 @@ def path(tmp_path):
         ),
         ("SELECT value AS a FROM json_each('[4, 5]')", [4, 5]),
         ("SELECT a FROM t WHERE a > 9", []),
+        ("SELECT strftime('%d', date('2024-01-09')) + 0 AS a WHERE 'now' IN ('now')", [9]),
     ],
 )
 def test_queries(path, query, expected):
@@ -53,6 +54,10 @@ def test_queries(path, query, expected):
         ("SELECT load_extension('none')", "not authorized"),
         ("SELECT * FROM pragma_database_list", "not authorized"),
         ("SELECT a FROM t ORDER BY random()", "use shuffle"),
+        ("SELECT a FROM t WHERE b < DATE('now', '-1 day')", "give a date"),
+        ("SELECT strftime('%s', 'now')", "give a date"),
+        ("SELECT datetime()", "give a date"),
+        ("SELECT current_date", "give a date"),
         ("SELECT a, a FROM t", "several columns are called 'a'"),
         ("SELECT * FROM t", "'b' holds both"),
         ("SELECT * FROM nothing_here", "no such table"),

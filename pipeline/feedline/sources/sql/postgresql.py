@@ -38,6 +38,7 @@ _KINDS = {
 }
 # The binary form takes half as long, but a float4 would keep digits that its text has not.
 _SAME_IN_BINARY = _KINDS.keys() - {"float4", "json", "jsonb"}
+_CHECKSUM = "coalesce(sum(hashtextextended(whole, place)), 0)"
 _POLL_SECONDS = 0.1
 
 
@@ -65,7 +66,7 @@ class _Session:
 
     @contextmanager
     def cursor(self, query: str, binary: bool = False) -> Iterator[Any]:
-        with self._connection.cursor("rows", binary=binary) as cursor:
+        with self._connection.cursor("rows", binary=binary, scrollable=False) as cursor:
             yield self.call(cursor.execute, query)
 
     @contextmanager
@@ -99,7 +100,10 @@ class Postgresql(Database):
     def _session(self, check: Check) -> Iterator[_Session]:
         errors = (psycopg.Error, sqlalchemy.exc.SQLAlchemyError, UnicodeError)
         try:
-            engine = postgresql_engine(self._url, poolclass=sqlalchemy.NullPool)
+            # Closing ends the transaction. A rollback would log a traceback if the server is gone.
+            engine = postgresql_engine(
+                self._url, poolclass=sqlalchemy.NullPool, pool_reset_on_return=None
+            )
             with closing(engine.raw_connection()) as lent, ThreadPoolExecutor(1) as worker:
                 yield _Session(lent.driver_connection, worker, check)
         except errors as error:
@@ -109,14 +113,13 @@ class Postgresql(Database):
     def _totals(self, session: _Session, ordered: str, width: int) -> list[int]:
         """The number of rows, a checksum that depends on their order, and each column's count."""
         names = [f"c{column}" for column in range(width)]
-        checksum = "sum(hashtextextended(whole, place))"
         query = (
-            f"SELECT count(*), {checksum}, {', '.join(f'count({name})' for name in names)} FROM ("
+            f"SELECT count(*), {_CHECKSUM}, {', '.join(f'count({name})' for name in names)} FROM ("
             "SELECT *, (given.*)::text AS whole, row_number() OVER () AS place "
             f"FROM (\n{ordered}\n) AS given({', '.join(names)})) AS numbered"
         )
         with session.cursor(query) as cursor:
-            return [int(total or 0) for total in session.call(cursor.fetchone)]
+            return [int(total) for total in session.call(cursor.fetchone)]
 
     def describe(self, check: Check) -> tuple[dict[str, Any], dict[str, Kind]]:
         with self._session(check) as session:
@@ -141,18 +144,34 @@ class Postgresql(Database):
     @contextmanager
     def rows(self, facts: dict[str, Any], start: int, check: Check) -> Iterator[Result]:
         ordered = statement.fully_ordered(self._query, facts["keys"])
+        pinned = [int(facts["rows"]), int(facts["checksum"])]
+        query = _only_if_same(ordered, *pinned)
         with self._session(check) as session:
-            rows, checksum, *_ = self._totals(session, ordered, facts["width"])
-            if (rows, str(checksum)) != (facts["rows"], facts["checksum"]):
-                raise RunError(
-                    f"the query's rows in the database {self._name!r} are not those that the "
-                    f"pipeline was built on ({facts['rows']:,} then, {rows:,} now); select rows "
-                    "that stay the same, without random() or now(), or build and register it again"
-                )
-            with session.cursor(ordered) as cursor:
+            with session.cursor(query) as cursor:
                 names = [column.name for column in cursor.description]
                 types = [psycopg.postgres.types.get(c.type_code) for c in cursor.description]
             binary = all(type and type.name in _SAME_IN_BINARY for type in types)
-            with session.cursor(ordered, binary) as cursor, session.fetching(cursor) as fetch:
+            with session.cursor(query, binary) as cursor, session.fetching(cursor) as fetch:
                 session.call(cursor.scroll, start)
-                yield Result(names, fetch)
+                if first := fetch(1):
+                    held = [first]
+                    yield Result(names, lambda count: held.pop() if held else fetch(count))
+                    return
+            # Either no row is left, or the rows are other ones.
+            found = self._totals(session, ordered, facts["width"])[:2]
+            if found != pinned or start < pinned[0]:
+                raise RunError(
+                    f"the query's rows in the database {self._name!r} are not those that the "
+                    f"pipeline was built on ({pinned[0]:,} then, {found[0]:,} now); select rows "
+                    "that stay the same, without random() or now(), or build and register it again"
+                )
+            yield Result(names, lambda _: [])
+
+
+def _only_if_same(ordered: str, rows: int, checksum: int) -> str:
+    """A query that runs this one once, and gives its rows if they have these totals, else none."""
+    return (
+        f"WITH given AS MATERIALIZED (\n{ordered}\n) SELECT * FROM given WHERE ("
+        f"SELECT count(*) = {rows} AND {_CHECKSUM} = {checksum} FROM ("
+        "SELECT (given.*)::text AS whole, row_number() OVER () AS place FROM given) AS numbered)"
+    )

@@ -140,6 +140,10 @@ class FromSql(Table, op="from_sql"):
         position, pace, files = state or 0, ctx.pace(self), (self.database,)
         facts = self.surveyed()["facts"]
         with self.blamed(), self.opened.rows(facts, position, ctx.check_cancelled) as result:
+            for name in sorted(self.row.parts.keys() - result.names):
+                raise RunError(
+                    f"the query no longer gives the column {name!r}; build and register it again"
+                )
             while cells := result.fetch(min(pace.rows, _MOST_FETCHED)):
                 rows = len(cells) // len(result.names)
                 outcome = converted(self._columns(result.names, cells), rows, self.row)

@@ -20,7 +20,14 @@ from feedline.sources.tables.kinds import Kind
 from feedline_wire import RunError, SpecError
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
-_UNREPEATABLE = ("random", "randomblob", "current_date", "current_time", "current_timestamp")
+_RANDOM = ("random", "randomblob")
+_CLOCKS = ("current_date", "current_time", "current_timestamp")
+# The authorizer is not shown arguments, and these read the clock only when given none or 'now'.
+_READS_CLOCK = re.compile(
+    r"\b(date|time|datetime|julianday|unixepoch|timediff|strftime)\s*\("
+    r"(?:\s*'%[^']*'\s*,?)?\s*(?:\)|'now')",
+    re.IGNORECASE,
+)
 _UNSAFE = ("load_extension", "fts3_tokenizer")
 # What SQLite asks as it sets up a virtual table, such as json_each or a full-text index.
 _FOR_ITSELF: dict[tuple[int, str | None], int] = {
@@ -58,6 +65,7 @@ class Sqlite(Database):
     @contextmanager
     def rows(self, facts: dict[str, Any], start: int, check: Check) -> Iterator[Result]:
         place, stopped = self._place(), list[BaseException]()
+        clocks = [*_CLOCKS, *map(str.lower, _READS_CLOCK.findall(self._query))]
 
         def confirm() -> None:
             file, status = self._listing.open(0)
@@ -74,8 +82,10 @@ class Sqlite(Database):
             return bool(stopped)
 
         def authorize(action: int, subject: str | None, name: str | None, *_: Any) -> int:
-            if action == sqlite3.SQLITE_FUNCTION and name in _UNREPEATABLE:
+            if action == sqlite3.SQLITE_FUNCTION and name in _RANDOM:
                 stopped.append(RunError(f"{name}() would give other rows each time; use shuffle"))
+            elif action == sqlite3.SQLITE_FUNCTION and name in clocks:
+                stopped.append(RunError(f"{name}() would give other rows each time; give a date"))
             elif action in _READING or (action == sqlite3.SQLITE_FUNCTION and name not in _UNSAFE):
                 return sqlite3.SQLITE_OK
             return _FOR_ITSELF.get((action, subject), sqlite3.SQLITE_DENY)
