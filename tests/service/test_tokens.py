@@ -16,6 +16,7 @@ from feedline_client import AccessError, AsyncClient, AuthError, Client, Transpo
 from feedline_client.tokens import port_note
 from feedline_wire import FeedlineError, SpecError
 from tests.support.servers import Relay, ServerProcess
+from tests.support.web import Site
 
 
 @pytest.fixture
@@ -185,3 +186,29 @@ def test_no_secret_shows_in_an_answer_or_the_log(tmp_path):
             server.stop()
             shown = json.dumps([answer.text for answer in answers]) + server.log(routine=True)
             assert "hunter2" not in shown and server.token not in shown
+
+
+def test_no_answer_shows_the_secrets_in_a_pipelines_urls(tmp_path):
+    (tmp_path / "a.txt").write_text("1\nx\n")
+    with Site(tmp_path) as site:
+        prefix = site.url.replace("//", "//ann:hunter2@")
+        url, name = f"{prefix}/a.txt?v=1&sig=hunter3", "which?key=1"
+        steps = [
+            {"op": "from_text", "files": url},
+            {"op": "flat_map", "fn": f"lambda _: Dataset.from_text({url!r})"},
+            {"op": "map", "fn": "lambda line: int(line)"},
+            {"op": "ignore_errors"},
+        ]
+        server = ServerProcess(tmp_path, tmp_path / "state", "--data", prefix)
+        with server, server.client() as client, server.http() as http:
+            described = client.register({"name": name, "steps": steps})
+            assert list(client.stream(name)) == [1, 1]
+            own = ["", "/stats", "/stream", "/explain?analyze=0.01", "/explain?format=mermaid"]
+            paths = [f"/pipelines/{described['id']}{path}" for path in own]
+            paths += ["/pipelines", "/stats", "/metrics", "/analyze?names=1&size=2"]
+            answers = list(map(http.get, paths))
+            assert {answer.status_code for answer in answers} == {200}
+            texts = [str(described), *(each.text for each in answers), server.log(routine=True)]
+    assert [text for text in texts if "hunter" in text] == []
+    assert f"ann:***@127.0.0.1:{site.port}/a.txt?v=1&sig=***" in described["plan"][0]
+    assert described["name"] == name

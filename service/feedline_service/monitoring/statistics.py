@@ -7,7 +7,6 @@ from feedline.api.plan import Plan
 from feedline_service.monitoring.readers import share
 from feedline_service.monitoring.verdicts import verdict
 from feedline_service.monitoring.watches import Readings, Sample
-from feedline_wire.hiding import hidden
 
 Figures = dict[str, Any]
 
@@ -37,18 +36,13 @@ def details(plan: Plan, readings: Readings) -> Figures:
     earlier = readings.earlier if readings.earlier and is_running else now
     return {
         "stages": [
-            stage | _without_secrets(stage) | _lately(stage, before, now.time - earlier.time)
+            stage | _lately(stage, before, now.time - earlier.time)
             for stage, before in zip(now.stages, earlier.stages, strict=True)
         ],
         "readers": readings.readers,
         "errors": readings.errors,
         "aggregators": plan.aggregators.summary(),
     }
-
-
-def _without_secrets(stage: Figures) -> Figures:
-    causes = list(map(hidden, stage["latest_dropped"]))
-    return {"text": hidden(stage["text"]), "latest_dropped": causes}
 
 
 def _lately(stage: Figures, before: Figures, seconds: float) -> Figures:

@@ -10,10 +10,12 @@ from starlette.requests import HTTPConnection
 from feedline_service.sending.outlets import Outlet
 from feedline_service.sending.streaming import MessageResponse
 from feedline_service.service import Service
+from feedline_wire.hiding import hidden
 
 T = TypeVar("T")
 
 MESSAGES: dict[str, Any] = {"response_class": MessageResponse, "status_code": 200}
+_NAMING = ("id", "name", "names")  # clients send these back, so they stay as they are
 
 
 async def _service(connection: HTTPConnection) -> Service:
@@ -25,7 +27,18 @@ Served = Annotated[Service, Depends(_service)]
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    return Response(json.dumps(value), status, media_type="application/json")
+    """Every answer but an element or an error. The read-only token sees them all, and a plan
+    shows its spec's URLs, so passwords and signatures are masked here.
+    """
+    return Response(json.dumps(_masked(value)), status, media_type="application/json")
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: each if key in _NAMING else _masked(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_masked, value))
+    return hidden(value) if isinstance(value, str) else value
 
 
 async def _as_stream(service: Served) -> AsyncIterator[None]:

@@ -1,11 +1,13 @@
 """A pipeline's plan, and what a brief run of it shows."""
 
+import re
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from feedline.api.explaining import MOST_ANALYZE_SECONDS, Format
 from feedline_service.routes.common import AS_STREAM, Served, errand, json_response
+from feedline_wire.hiding import hidden
 
 router = APIRouter(dependencies=AS_STREAM)
 
@@ -20,4 +22,15 @@ async def explain(
 ) -> Response:
     """The plan before and after optimizing. `analyze` runs it for that many seconds."""
     found = await errand(request, service.registry.find, pipeline)
-    return json_response({"explain": await errand(request, found.dataset.explain, format, analyze)})
+    text = await errand(request, found.dataset.explain, format, analyze)
+    if format == "mermaid":
+        text = re.sub(r'[^\s"<>]+', _hidden_in_mermaid, text)
+    return json_response({"explain": text})
+
+
+def _hidden_in_mermaid(word: re.Match[str]) -> str:
+    """A label spells `:`, `?` and `&` as codes, behind which no URL would be found."""
+    plain = re.sub(r"#(\d+);", lambda code: chr(int(code[1])), word[0])
+    if (shown := hidden(plain)) == plain:
+        return word[0]
+    return re.sub(r"[^a-zA-Z0-9(),.=/+-]", lambda mark: f"#{ord(mark[0])};", shown)
