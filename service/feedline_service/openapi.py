@@ -26,6 +26,7 @@ _REFUSED = {
     for status, meaning in [
         ("4XX", "Refused. With 429 a limit is reached for now, and Retry-After says how long."),
         ("503", "The server is shutting down, or its catalog is away. See Retry-After."),
+        ("5XX", "The catalog has failed. With 507 its disk is full."),
     ]
 }
 

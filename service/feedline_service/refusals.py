@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
+from feedline_service.catalog.database import CatalogError, CatalogFullError
 from feedline_wire import (
     AccessError,
     AuthError,
@@ -30,6 +31,8 @@ _STATUSES = {
     TooLargeError: 413,
     BusyError: 429,
     TransportError: 503,
+    CatalogFullError: 507,
+    CatalogError: 500,
 }
 _WAIT = {"Retry-After": f"{BusyError.retry_after:.0f}"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _WAIT, 503: _WAIT}

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from itertools import product
 
+import httpx
 import numpy as np
 import psycopg
 import pytest
@@ -215,3 +216,17 @@ def test_replicas_must_share_a_token(postgres, monkeypatch):
     monkeypatch.delenv("FEEDLINE_TOKEN", raising=False)
     with pytest.raises(fl.FeedlineError, match="same FEEDLINE_TOKEN"), ExitStack() as stack:
         stack.enter_context(feedline_service.serve(catalog=postgres.url()))
+
+
+def test_a_full_database_is_not_taken_for_one_that_is_away(postgres):
+    url, headers = empty_database(postgres), {"Authorization": f"Bearer {TOKEN}"}
+    with feedline_service.serve(catalog=url, token=TOKEN) as client:
+        with psycopg.connect(url) as connection:
+            connection.execute(
+                "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql "
+                "AS 'BEGIN RAISE disk_full; END';"
+                "CREATE TRIGGER no_room BEFORE INSERT ON pipelines EXECUTE FUNCTION fail()"
+            )
+        spec = {"steps": [{"op": "range", "stop": 3}]}
+        answer = httpx.post(f"{client.url}/pipelines", json=spec, headers=headers, trust_env=False)
+    assert (answer.status_code, answer.json()["error"]) == (507, "RunError")

@@ -1,9 +1,12 @@
+import errno
 import json
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -13,6 +16,7 @@ import feedline as fl
 import feedline_service
 from feedline_client import CheckpointError, NotFoundError, RunError
 from feedline_service.catalog import Catalog, tables
+from feedline_service.catalog.sqlite import Sqlite
 
 FORMAT_1 = (Path(__file__).parents[1] / "golden" / "catalog-1.sql").read_text()
 OLD_ID = "edf8897900c14cdef2ba34f3"
@@ -70,6 +74,30 @@ def test_a_later_format_or_another_file_is_refused(tmp_path):
     (tmp_path / "catalog.sqlite").write_text("no database" * 100)
     with pytest.raises(RunError, match="sqlite failed: file is not a database"):
         Catalog(tmp_path)
+
+
+def test_a_catalogs_failure_is_not_blamed_on_the_request(tmp_path, monkeypatch):
+    def without_room(database, connect=Sqlite._connect):
+        connection = connect(database)
+        connection.execute("PRAGMA max_page_count = 20")
+        return connection
+
+    def fail_to_write(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def register(characters):
+        spec = {"steps": [{"op": "from_tensors", "value": "a" * characters}]}
+        headers = {"Authorization": f"Bearer {client.token}"}
+        answer = httpx.post(f"{client.url}/pipelines", json=spec, headers=headers, trust_env=False)
+        return answer.status_code, answer.json().get("error")
+
+    monkeypatch.setattr(Sqlite, "_connect", without_room)
+    with feedline_service.serve(state=tmp_path) as client:
+        monkeypatch.setattr(os, "fsync", fail_to_write)
+        assert register(500_000) == register(2_000_000) == (507, "RunError")  # a row, and a file
+        assert register(1) == (201, None)
+        in_sqlite(tmp_path, "DROP TABLE notes")
+        assert register(2) == (500, "RunError")
 
 
 def test_a_trainer_never_gets_other_data(tmp_path):

@@ -16,6 +16,14 @@ LOCK_WAIT_SECONDS = 120
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
+class CatalogError(RunError):
+    """The catalog has failed, through no fault of the request."""
+
+
+class CatalogFullError(CatalogError):
+    """Its disk has no room."""
+
+
 class Database(ABC):
     """Safe to share between threads, and with other processes."""
 

@@ -7,10 +7,16 @@ import sqlalchemy as sa
 from feedline.loading import load
 from feedline.sources.sql import connecting
 from feedline_service.catalog import tables
-from feedline_service.catalog.database import LOCK_WAIT_SECONDS, Database
-from feedline_wire import FeedlineError, RunError, SpecError, TransportError
+from feedline_service.catalog.database import (
+    LOCK_WAIT_SECONDS,
+    CatalogError,
+    CatalogFullError,
+    Database,
+)
+from feedline_wire import FeedlineError, SpecError, TransportError
 
 _PART_BYTES = 8 << 20  # a value is copied several times on its way, and must stay under 1 GB
+_DISK_FULL = "53100"
 _WRITERS_LOCK = int.from_bytes(b"feedline")
 # All are local to the transaction, so they work through a connection pooler. A replica that
 # freezes while it writes loses the lock before the others give up waiting.
@@ -59,11 +65,13 @@ class Postgresql(Database):
         db.exec_driver_sql(_BEGIN_WRITING)
 
     def _failure(self, error: Exception) -> FeedlineError:
+        message = f"the catalog {self.name} failed: {connecting.failure_text(self._url, error)}"
+        if getattr(getattr(error, "orig", None), "sqlstate", None) == _DISK_FULL:
+            return CatalogFullError(message)
         passing = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError) or (
             isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated
         )
-        cause = connecting.failure_text(self._url, error)
-        return (TransportError if passing else RunError)(f"the catalog {self.name} failed: {cause}")
+        return (TransportError if passing else CatalogError)(message)
 
 
 def _fetch_in_binary(db: sa.Connection, cursor: Any, *_: Any) -> None:

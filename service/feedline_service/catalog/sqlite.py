@@ -1,5 +1,6 @@
 """A catalog in a server's state folder."""
 
+import errno
 import os
 import sqlite3
 from pathlib import Path
@@ -7,8 +8,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from feedline_service.catalog import tables
-from feedline_service.catalog.database import LOCK_WAIT_SECONDS, Database
-from feedline_wire import FeedlineError, RunError
+from feedline_service.catalog.database import (
+    LOCK_WAIT_SECONDS,
+    CatalogError,
+    CatalogFullError,
+    Database,
+)
+from feedline_wire import FeedlineError
 
 
 def catalog_files(state: Path) -> tuple[Path, Path, Path]:
@@ -72,7 +78,12 @@ class Sqlite(Database):
         return max(in_header, super()._format(db))
 
     def _failure(self, error: Exception) -> FeedlineError:
-        return RunError(f"the catalog {self.name} failed: {getattr(error, 'orig', error)}")
+        cause = getattr(error, "orig", error)
+        is_full = getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or (
+            isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+        )
+        kind = CatalogFullError if is_full else CatalogError
+        return kind(f"the catalog {self.name} failed: {cause}")
 
 
 def _sync_folder(folder: Path) -> None:
