@@ -75,7 +75,7 @@ class Server:
     def __init__(self, settings: Settings, listener: socket.socket, registry: Registry) -> None:
         self.tokens = tokens = Tokens.of(settings)
         self.sessions = Sessions([tokens.full, tokens.read_only])
-        self._listener = listener
+        self._listener, self.is_on_loopback = listener, _is_on_loopback(listener)
         service, tls = Service(settings, registry, tokens), _tls_context(settings)
         host, port = listener.getsockname()[:2]
         # A certificate is for a name, so with one the host stays as it was given.
@@ -166,9 +166,13 @@ def _listen(host: str, port: int) -> socket.socket:
             f"cannot listen on {host}:{port}: {cause}; change --host or --port"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    if ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+    if _is_on_loopback(listener):
         _tune_for_loopback(listener)
     return listener
+
+
+def _is_on_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
 def _tune_for_loopback(listener: socket.socket) -> None:

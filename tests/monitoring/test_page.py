@@ -2,6 +2,7 @@
 
 import base64
 import re
+import sys
 import time
 
 import httpx
@@ -9,8 +10,11 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline_service.commands.serving import greeting
 from feedline_service.monitoring.samples import as_sample
 from feedline_service.monitoring.signin import KEY_HEADER, LINK_SECONDS, Sessions
+from feedline_service.server import listening
+from feedline_service.settings import Settings
 from tests.support.bottlenecks import numbers, register
 from tests.support.pictures import encoded, opened, picture
 
@@ -38,6 +42,15 @@ def test_the_link_signs_in_once_and_only_to_look(server, client, browser):
     assert browser.delete(f"/pipelines/{id}").status_code == 401
     assert browser.post("/pipelines", json={"steps": [numbers(1)]}).status_code == 401
     assert browser.get(server.link).status_code == 401
+
+
+def test_a_server_on_a_network_prints_its_link_only_to_a_terminal(tmp_path, capsys, monkeypatch):
+    with listening(Settings.load(port=0, state=tmp_path)) as server:
+        assert "code=" in greeting(server)
+        server.is_on_loopback = False
+        assert "code=" not in greeting(server)
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+        assert "code=" in greeting(server)
 
 
 def test_the_form_takes_the_token_and_its_cookie_opens_no_data(server, browser):

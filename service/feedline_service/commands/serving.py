@@ -18,7 +18,7 @@ from feedline_service.flags import Flag, flags_of, spelled
 from feedline_service.limits import Limits
 from feedline_service.memory import memory_ceiling
 from feedline_service.monitoring.logs import json_logs
-from feedline_service.server import listening
+from feedline_service.server import Server, listening
 from feedline_service.settings import Settings
 
 _EXIT_SECONDS = 4
@@ -60,15 +60,22 @@ def _run(settings: Settings) -> None:
         _allow_many_connections()
         _confine_sqlite(settings)
         _collect_garbage_seldom()
-        print(f"Feedline is serving at {server.url}")
-        link = server.sessions.link(server.url)
-        print(f"Its status page (the link works once, for ten minutes): {link}", flush=True)
+        print(greeting(server), flush=True)
         with memory_ceiling(settings.max_element_size), nothing_by_default():
             server.run()
     # Python waits for its threads before it exits, and one may be stuck in a user's function.
     give_up = threading.Timer(_EXIT_SECONDS, os._exit, [0])
     give_up.daemon = True
     give_up.start()
+
+
+def greeting(server: Server) -> str:
+    """A container's output goes to logs, whose readers must not get a link that signs them in."""
+    if server.is_on_loopback or sys.stdout.isatty():
+        page = f"(the link works once, for ten minutes): {server.sessions.link(server.url)}"
+    else:
+        page = f"(sign in with a token): {server.url}/"
+    return f"Feedline is serving at {server.url}\nIts status page {page}"
 
 
 def _collect_garbage_seldom() -> None:
