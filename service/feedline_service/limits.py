@@ -51,11 +51,11 @@ class Limits(BaseModel):
         function_limits.ROW_BYTES, "An array or string that is made for one element"
     )
     max_work_seconds: float = setting(
-        600, "SECONDS", "Processor time for a request that is no stream", gt=0
+        600, "SECONDS", "Processor time for a registration, an analysis or a read by index", gt=0
     )
     max_pipelines: int = _count(10_000, "Registered pipelines")
     max_streams: int = _count(8192, "Open streams")
-    max_requests: int = _count(1024, "Registrations, previews and reads in flight")
+    max_requests: int = _count(1024, "Registrations, previews, reads and analyses in flight")
 
     def past(self, name: str, what: str) -> TooLargeError:
         return TooLargeError(self.stated(name, what))

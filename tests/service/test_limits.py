@@ -126,6 +126,7 @@ def test_a_stream_past_the_limit_waits_for_a_place(transport):
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
         with pytest.raises(TransportError, match="--max-streams"):
             Client(client.url, client.token).stream(id, transport=transport, deadline=0)
+        assert "range" in Client(client.url, client.token, deadline=0).explain(id)  # no stream
         threading.Timer(0.2, first.close).start()
         began = time.monotonic()
         assert next(client.stream(id, transport=transport))[0] == 0
@@ -177,3 +178,14 @@ def test_a_preview_past_its_size(client):
     assert len(client.preview(id, 2)) == 2
     with pytest.raises(TooLargeError, match="64 MiB"):
         client.preview(id, 1000)
+
+
+def test_a_preview_that_nobody_takes_is_counted_and_then_cut():
+    with feedline_service.serve(max_requests=1, idle_timeout=0.2) as client:
+        id = client.register(fl.Dataset.from_tensors("a" * 10**6).repeat())["id"]
+        headers = {"Authorization": f"Bearer {client.token}"}
+        url = f"{client.url}/pipelines/{id}/preview?count=40"
+        with httpx.stream("GET", url, headers=headers, trust_env=False) as stalled:
+            assert len(client.preview(id, 1)) == 1  # it waits for the only place
+            with pytest.raises(httpx.TransportError):
+                stalled.read()

@@ -1,12 +1,14 @@
 """A pipeline's first elements, or chosen ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from feedline_service import bodies
+from feedline_service.monitoring.samples import as_sample
 from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand
 from feedline_service.sending import previews
 from feedline_service.sending.feeds import Parcel, read_parcels
@@ -28,9 +30,30 @@ async def preview(
     count: Annotated[int, Query(ge=0, le=previews.MOST_ELEMENTS)] = 3,
 ) -> Response:
     """The first elements, as a JSON list."""
+    return await _shown(pipeline, request, service, count, previews.as_json)
+
+
+@router.get("/pipelines/{pipeline}/sample")
+async def sample(pipeline: str, request: Request, service: Served) -> Response:
+    """A list of the first element, if any, as the status page shows it: with pictures as PNGs."""
+    return await _shown(pipeline, request, service, 1, as_sample)
+
+
+class _LargeJson(MessageResponse):
+    """uvicorn would keep a plain answer for good, and uncounted, if its reader took nothing."""
+
+    media_type = "application/json"
+
+
+async def _shown(
+    pipeline: str, request: Request, service: Service, count: int, show: Callable[[Any], Any]
+) -> Response:
     found = await errand(request, service.registry.find, pipeline)
-    text = await previews.preview(found.dataset, count, Outlet.of(request.scope))
-    return Response(text, media_type="application/json")
+    body = (await previews.preview(found.dataset, count, Outlet.of(request.scope), show)).encode()
+    return _LargeJson(
+        lambda sender: while_connected(sender.outlet, partial(sender.send, body)),
+        service.settings.idle_timeout,
+    )
 
 
 @router.get("/pipelines/{pipeline}/elements", **MESSAGES)

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from feedline.api.explaining import MOST_ANALYZE_SECONDS, Format
-from feedline_service.routes.common import AS_STREAM, Served, errand, json_response
+from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
 from feedline_wire.hiding import hidden
 
-router = APIRouter(dependencies=AS_STREAM)
+router = APIRouter(dependencies=AS_REQUEST)
 
 
 @router.get("/pipelines/{pipeline}/explain")

@@ -11,11 +11,8 @@ from feedline.runtime.budget import BUDGET
 from feedline_service import bodies
 from feedline_service.monitoring import metrics, page, statistics
 from feedline_service.monitoring.readers import Report
-from feedline_service.monitoring.samples import as_sample
 from feedline_service.monitoring.watches import Readings
-from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
-from feedline_service.sending import previews
-from feedline_service.sending.outlets import Outlet
+from feedline_service.routes.common import Served, errand, json_response
 from feedline_service.sending.streaming import on_thread
 from feedline_service.service import Service
 from feedline_wire import SpecError
@@ -65,14 +62,6 @@ async def stats(pipeline: str, request: Request, service: Served) -> Response:
         return json_response({"replica": _replica(request)} | figures)
 
     return await on_thread(answer)
-
-
-@router.get("/pipelines/{pipeline}/sample", dependencies=AS_REQUEST)
-async def sample(pipeline: str, request: Request, service: Served) -> Response:
-    """A list of the first element, if any, as the status page shows it: with pictures as PNGs."""
-    found = await errand(request, service.registry.find, pipeline)
-    text = await previews.preview(found.dataset, 1, Outlet.of(request.scope), as_sample)
-    return Response(text, media_type="application/json")
 
 
 @router.post("/pipelines/{id}/readers/{stream}/report")

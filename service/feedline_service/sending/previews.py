@@ -23,15 +23,14 @@ _SHOWN_OF_LARGE = 16
 
 
 async def preview(
-    dataset: fl.Dataset, count: int, outlet: Outlet, show: Callable[[Any], Any] | None = None
+    dataset: fl.Dataset, count: int, outlet: Outlet, show: Callable[[Any], Any]
 ) -> str:
-    """A JSON list of the first elements, or of what `show` makes of each."""
-
+    """A JSON list of what `show` makes of each of the first elements."""
     size = 0
 
     def written(element: Any) -> str:
         nonlocal size
-        text = json.dumps((show or as_json)(element))
+        text = json.dumps(show(element))
         if (size := size + len(text)) > _MOST_BYTES:
             raise TooLargeError(
                 f"a preview holds at most {_MOST_BYTES >> 20} MiB; ask for a smaller `count`, or "
