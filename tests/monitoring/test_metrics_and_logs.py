@@ -1,8 +1,11 @@
 import json
+import logging
+import warnings
 
 import pytest
 
 import feedline as fl
+from feedline_service.monitoring.logs import json_logs
 from feedline_service.monitoring.watches import MOST_RANK_LABELS
 from tests.support.bottlenecks import (
     MARKUP,
@@ -68,3 +71,11 @@ def test_logs_are_json_lines_with_ids_whatever_the_text(server, client):
     assert failed["error"] == stats["errors"][0]["message"] == str(failure.value)
     assert MARKUP in failed["error"] and "\x1b" not in server.log()
     assert [s.value for s in series(server, id, "stream_failures_total")] == [1]
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_librarys_warning_is_a_masked_json_line(capsys, caplog):
+    caplog.set_level(logging.NOTSET, "feedline")  # so that it is put back
+    with json_logs("warning"):
+        warnings.warn("slow: https://host/a?sig=hunter2", stacklevel=1)
+    assert "slow: https://host/a?sig=***" in json.loads(capsys.readouterr().err)["event"]

@@ -76,9 +76,11 @@ def json_logs(level: str) -> Iterator[None]:
     writer.start()
     logging.getLogger("feedline").setLevel(level.upper())
     logging.root.addHandler(handler)
+    logging.captureWarnings(True)  # or they would be plain lines, unmasked, that can block
     try:
         yield
     finally:
+        logging.captureWarnings(False)
         logging.root.removeHandler(handler)
         with suppress(queue.Full):
             records.put_nowait(None)
