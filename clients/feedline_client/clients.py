@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from feedline_client.api import Api, path_of, seconds
-from feedline_client.patience import patiently
 from feedline_client.replicas import Replicas, split_urls
 from feedline_client.steps import Steps, run, run_async
 from feedline_client.streams import AsyncStream, Stream
@@ -117,7 +116,7 @@ class _BaseClient(Generic[S]):
             stream.close()
 
     def _ask(self, request: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
-        return patiently(lambda: self._replicas.ask(request, *arguments), self._deadline)
+        return self._replicas.ask(self._deadline, request, *arguments)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from feedline_client.api import Api
+from feedline_client.patience import patiently
 from feedline_client.steps import Steps
 from feedline_wire import BusyError, SpecError, TransportError
 
@@ -56,8 +57,11 @@ class Replicas:
         turn %= len(others) or 1
         return [self.apis[home], *others[turn:], *others[:turn]]
 
-    def ask(self, request: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
-        """Makes a request of `Api` on one replica after another, until one answers."""
+    def ask(self, deadline: float, request: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
+        """Makes a request of `Api`, and waits up to `deadline` seconds while all are busy."""
+        return patiently(lambda: self._ask_in_turn(request, *arguments), deadline)
+
+    def _ask_in_turn(self, request: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
         errors: list[TransportError] = []
         for api in (apis := self.failed_last(self.apis)):
             try:

@@ -66,8 +66,8 @@ class Remote:
             return stream.steps()
 
     def shapes(self) -> list[Shape]:
-        path = path_of(self.subscription.pipeline)
-        described = run(self.subscription.replicas.ask(Api.call, "GET", path))
+        own = self.subscription
+        described = run(own.replicas.ask(own.deadline, Api.call, "GET", path_of(own.pipeline)))
         return list(_shapes(described["element_spec"]))
 
 

@@ -14,6 +14,8 @@ import feedline as fl
 import feedline_service
 from feedline_client import BusyError, Client, SpecError, TooLargeError, TransportError
 from feedline_client.patience import retry_after
+from feedline_client.sources import Remote
+from feedline_service.catalog import Catalog
 from tests.support.servers import head_of
 from tests.support.waiting import until
 
@@ -157,6 +159,17 @@ def test_a_registration_waits_while_the_server_is_busy(settings, flag):
             until(is_refused)
             threading.Timer(0.2, slow.shutdown, [socket.SHUT_RDWR]).start()
             assert client.register(spec)["cardinality"] == 1
+
+
+def test_an_adapter_waits_for_a_busy_server_too(monkeypatch):
+    def away_once(*_):
+        monkeypatch.undo()
+        raise TransportError("the catalog is away")
+
+    with feedline_service.serve() as client:
+        stream = client.stream(client.register(fl.Dataset.range(6).batch(3, True)))
+        monkeypatch.setattr(Catalog, "describe", away_once)
+        assert Remote(stream._subscription).shapes() == [[3]]
 
 
 def test_retry_after_may_be_a_date():
