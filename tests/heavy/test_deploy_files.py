@@ -134,6 +134,9 @@ def test_the_chart_with_everything_on(helm):
     assert_are_settings(variables)
     assert variables["FEEDLINE_MAX_PIPELINES"] == "1000000"
     assert container["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    grace = pod["spec"]["terminationGracePeriodSeconds"]
+    assert 0 < pause < grace - int(variables["FEEDLINE_DRAIN_TIMEOUT"])
     mounts = {each["name"] for each in container["volumeMounts"]}
     assert mounts == {each["name"] for each in pod["spec"]["volumes"]}
 

@@ -31,7 +31,7 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       serviceAccountName: {{ .Values.serviceAccountName | default "default" | quote }}
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 10 }}
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
@@ -79,6 +79,10 @@ spec:
               value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
             {{- end }}
           envFrom: {{ toJson .Values.envFrom }}
+          # An idle server exits at once, while the Service may still send it new trainers.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
