@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 class Flag(NamedTuple):
     name: str
     value: str
-    """What stands for its value in a usage line. A switch has none."""
+    """What stands for its value in a usage line."""
     meaning: str
     default: str
     repeats: bool

@@ -1,7 +1,6 @@
 """The one place where errors become HTTP statuses."""
 
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from feedline_service.catalog.database import CatalogError, CatalogFullError
+from feedline_service.monitoring.logs import logger
 from feedline_wire import (
     AccessError,
     AuthError,
@@ -38,8 +38,6 @@ _WAIT = {"Retry-After": f"{BusyError.retry_after:.0f}"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _WAIT, 503: _WAIT}
 _UNPROCESSABLE = 422
 _Invalid = RequestValidationError | WebSocketRequestValidationError
-
-logger = logging.getLogger("feedline.service")
 
 
 def refusal(error: FeedlineError) -> Response:

@@ -10,7 +10,7 @@ from pathlib import Path
 import feedline as fl
 from feedline.graph.scope import Scope
 from feedline.sources import warm_up
-from feedline_service.refusals import logger
+from feedline_service.monitoring.logs import logger
 
 _EXIT_SECONDS = 3
 

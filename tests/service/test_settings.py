@@ -17,7 +17,7 @@ HEAD = "| Flag of `serve` | Default | Meaning |\n|---|---|---|\n"
 
 def with_todays_table(page):
     rows = [
-        f"| `{f'{spelled(flag.name)} {flag.value}'.strip()}` | {flag.default} | {flag.meaning} |\n"
+        f"| `{spelled(flag.name)} {flag.value}` | {flag.default} | {flag.meaning} |\n"
         for flag in flags_of(Settings)
         if page == (LIMITS if flag.name in Limits.model_fields else SERVING)
     ]

@@ -40,12 +40,12 @@ def serve(arguments: list[str], load: Callable[..., Settings]) -> None:
 def _parameter(flag: Flag) -> inspect.Parameter:
     option = typer.Option(
         spelled(flag.name),
-        metavar=flag.value or None,
+        metavar=flag.value,
         help=f"{flag.meaning}. Default: {flag.default}.".replace("`", ""),
         show_default=False,
         rich_help_panel="Limits" if flag.name in Limits.model_fields else None,
     )
-    kind: Any = list[str] if flag.repeats else str if flag.value else bool
+    kind: Any = list[str] if flag.repeats else str
     return inspect.Parameter(
         flag.name,
         inspect.Parameter.KEYWORD_ONLY,

@@ -16,7 +16,7 @@ from feedline_wire.hiding import hidden
 _MOST_UNWRITTEN = 10_000
 _FLUSH_SECONDS = 1.0
 
-_logger = logging.getLogger("feedline.service")
+logger = logging.getLogger("feedline.service")
 _subject: ContextVar[Mapping[str, str] | None] = ContextVar("subject", default=None)
 
 
@@ -31,7 +31,7 @@ def about(**ids: str) -> Iterator[None]:
 
 
 def log(event: str, level: int = logging.INFO, /, **fields: Any) -> None:
-    _logger.log(level, event, extra={"fields": fields})
+    logger.log(level, event, extra={"fields": fields})
 
 
 class _JsonLines(logging.Formatter):

@@ -13,9 +13,10 @@ from feedline.analyzer.outlining import outline_of
 from feedline.elements.spec import spec_to_json
 from feedline_service.bodies import parse_body, parse_spec
 from feedline_service.catalog import Catalog, Registration, Stored
+from feedline_service.monitoring.logs import logger
 from feedline_service.pipelines.building import build_dataset
 from feedline_service.pipelines.ray_cluster import RayCluster
-from feedline_service.refusals import failing_as, logger
+from feedline_service.refusals import failing_as
 from feedline_service.settings import Settings
 from feedline_wire import NotFoundError, SpecError, TransportError
 
