@@ -27,6 +27,8 @@ def create_app(service: Service, sessions: Sessions) -> FastAPI:
     app.add_middleware(RefuseWhileDraining, drain=service.drain)
     add_refusals(app)
     for routes in (health, pipelines, streams, elements, explaining, monitoring, analyzing):
-        app.include_router(routes.router)
+        # `include_router` would build each route again at its first request, on the event loop and
+        # under `catch_warnings`, which is not safe beside other threads.
+        app.router.routes += routes.router.routes
     describe_api(app)
     return app

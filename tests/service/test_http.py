@@ -5,6 +5,8 @@ import re
 import socket
 import subprocess
 import sys
+import threading
+import warnings
 
 import jsonschema
 import msgpack
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+import feedline_service
 from feedline_client import NotFoundError, SpecError, TooLargeError
 from tests.support.servers import ROOT, head_of
 
@@ -183,3 +186,16 @@ def test_the_documented_reader_reads_a_stream(server, client):
         "{'x': (array([1, 2]), array('a', dtype=object))}",
         "{'x': (array([3]), array('b', dtype=object))}",
     ]
+
+
+def test_no_request_changes_the_warning_filters_that_all_threads_share(monkeypatch):
+    threads, catch_warnings = set(), warnings.catch_warnings
+
+    def noting(**options):
+        threads.add(threading.current_thread().name)
+        return catch_warnings(**options)
+
+    with feedline_service.serve() as client:
+        monkeypatch.setattr(warnings, "catch_warnings", noting)
+        assert list(client.stream(client.register(counting(2)))) == [0, 1]
+    assert "feedline-server" not in threads
