@@ -199,3 +199,12 @@ def test_no_request_changes_the_warning_filters_that_all_threads_share(monkeypat
         monkeypatch.setattr(warnings, "catch_warnings", noting)
         assert list(client.stream(client.register(counting(2)))) == [0, 1]
     assert "feedline-server" not in threads
+
+
+@pytest.mark.parametrize("action", ["stream", "elements?indices=1", "preview"])
+def test_an_answer_to_head_has_no_body(server, client, action):
+    id = client.register(counting(3))["id"]
+    head = head_of(f"HEAD /pipelines/{id}/{action}", server.token)
+    with socket.create_connection(("127.0.0.1", server.port)) as sock, sock.makefile("rb") as file:
+        sock.sendall(f"{head}Connection: close\r\n\r\n".encode())
+        assert file.read().partition(b"\r\n\r\n")[2] == b""

@@ -1,14 +1,15 @@
 """What the routers share."""
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Response
+from fastapi import Depends, Request, Response
 from starlette.requests import HTTPConnection
 
+from feedline_service.sending.compressing import Compression
 from feedline_service.sending.outlets import Outlet
-from feedline_service.sending.streaming import MessageResponse
+from feedline_service.sending.streaming import MessageResponse, Sender
 from feedline_service.service import Service
 from feedline_wire.hiding import hidden
 
@@ -39,6 +40,21 @@ def _masked(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_masked, value))
     return hidden(value) if isinstance(value, str) else value
+
+
+def streamed(
+    request: Request,
+    write: Callable[[Sender], Awaitable[None]],
+    compression: Compression = None,
+    kind: type[MessageResponse] = MessageResponse,
+) -> Response:
+    """`write` goes round uvicorn, which therefore cannot keep the body out of an answer to HEAD."""
+    idle_timeout = request.app.state.service.settings.idle_timeout
+    return kind(_write_nothing if request.method == "HEAD" else write, idle_timeout, compression)
+
+
+async def _write_nothing(_: Sender) -> None:
+    pass
 
 
 async def _as_stream(service: Served) -> AsyncIterator[None]:

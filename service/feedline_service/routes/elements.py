@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from feedline_service import bodies
 from feedline_service.monitoring.samples import as_sample
-from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand
+from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand, streamed
 from feedline_service.sending import previews
 from feedline_service.sending.feeds import Parcel, read_parcels
 from feedline_service.sending.outlets import Outlet
@@ -50,10 +50,11 @@ async def _shown(
 ) -> Response:
     found = await errand(request, service.registry.find, pipeline)
     body = (await previews.preview(found.dataset, count, Outlet.of(request.scope), show)).encode()
-    return _LargeJson(
-        lambda sender: while_connected(sender.outlet, partial(sender.send, body)),
-        service.settings.idle_timeout,
-    )
+
+    async def send(sender: Sender) -> None:
+        await while_connected(sender.outlet, partial(sender.send, body))
+
+    return streamed(request, send, kind=_LargeJson)
 
 
 @router.get("/pipelines/{pipeline}/elements", **MESSAGES)
@@ -68,7 +69,7 @@ async def elements(pipeline: str, request: Request, service: Served, indices: st
             sender.outlet, lambda: sender.send_parcels(lambda: errand(request, next, parcels, None))
         )
 
-    return MessageResponse(send, service.settings.idle_timeout)
+    return streamed(request, send)
 
 
 def _begin_reading(service: Service, pipeline: str, query: str, body: bytes) -> Iterator[Parcel]:

@@ -10,11 +10,11 @@ from starlette.websockets import WebSocketState
 
 from feedline.graph.node import suggestion
 from feedline_service import bodies
-from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand
+from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand, streamed
 from feedline_service.sending.compressing import Compression
 from feedline_service.sending.feeds import RunFeed
 from feedline_service.sending.outlets import as_frames
-from feedline_service.sending.streaming import MessageResponse, Sender, while_connected
+from feedline_service.sending.streaming import Sender, while_connected
 from feedline_service.service import Service
 from feedline_wire import CheckpointError, FeedlineError, SpecError
 from feedline_wire.encoding import encode_error
@@ -62,9 +62,7 @@ async def stream(
     """One rank's elements as wire messages. POST resumes from the checkpoint in its body."""
     body = await bodies.read_body(request)
     feed = await errand(request, _open_feed, service, pipeline, place, body)
-    return MessageResponse(
-        lambda sender: _send(service, feed, sender), service.settings.idle_timeout, compression
-    )
+    return streamed(request, partial(_send, service, feed), compression)
 
 
 @router.websocket("/pipelines/{pipeline}/ws")
