@@ -9,10 +9,10 @@ from fastapi import FastAPI
 from feedline.graph.schema import spec_schema
 from feedline_wire.framing import MEDIA_TYPE
 
+_EXAMPLE = {"steps": [{"op": "range", "stop": 100}, {"op": "batch", "batch_size": 8}]}
 _SPEC = {"schema": {"$ref": "#/components/schemas/Spec"}}
-SPEC_BODY = {
-    "requestBody": {"required": True, "content": {"application/json": _SPEC, MEDIA_TYPE: _SPEC}}
-}
+_CONTENT = {"application/json": _SPEC | {"example": _EXAMPLE}, MEDIA_TYPE: _SPEC}
+SPEC_BODY = {"requestBody": {"required": True, "content": _CONTENT}}
 _REFUSAL = {
     "type": "object",
     "properties": {"error": {"type": "string"}, "detail": {"type": "string"}},

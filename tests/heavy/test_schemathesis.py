@@ -11,8 +11,13 @@ from tests.support.servers import ServerProcess
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance,ignored_auth"
 # Reads go to a real pipeline, as a generated name would only ever give 404. An `analyze` of
-# up to a minute would be obeyed.
+# up to a minute would be obeyed. Listing the boundary cases of the spec's recursive schema takes
+# Schemathesis too long, so specs are left to the other phases.
 CONFIG = """
+[[operations]]
+include-name = ["POST /pipelines", "POST /analyze"]
+phases.coverage.enabled = false
+
 [[operations]]
 include-method = "DELETE"
 parameters = { "path.pipeline" = "doomed" }
@@ -37,7 +42,7 @@ def test_the_server_answers_as_described(tmp_path):
             "run",
         ]
         command += [f"{server.url}/openapi.json", "--checks", CHECKS, "--seed", "0"]
-        command += ["--header", f"Authorization: Bearer {server.token}", "--phases", "fuzzing"]
+        command += ["--header", f"Authorization: Bearer {server.token}"]
         command += ["--max-examples", os.environ.get("SCHEMATHESIS_EXAMPLES", "5")]
         command += ["--suppress-health-check", "all", "--request-timeout", "60", "--no-shrink"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
