@@ -56,7 +56,7 @@ class HttpProtocol(_WithOutlet, HttpToolsProtocol):
         super().connection_lost(exc)
         self._stop_waiting()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             self._await_head()
