@@ -34,8 +34,7 @@ def encode_error(error: FeedlineError) -> bytes:
 class Encoder:
     """Turns elements into pieces of a stream. A large array's piece is a view of that array."""
 
-    def __init__(self) -> None:
-        self._pool = BufferPool()
+    _pool = BufferPool()  # one for all streams, or hundreds would each keep spare buffers
 
     def elements(self, index: int, elements: Iterable[Any]) -> Iterator[Piece]:
         """The messages of these elements, numbered from `index`.

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -19,6 +18,7 @@ from feedline.elements.segments import Indices, gather_runs, offsets_of, run_ind
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline.elements.values import frozen
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline_wire import Ragged, Sparse
 
 pa = lazy("pyarrow")

@@ -3,7 +3,6 @@ however many steps rearrange them, they are copied once: into the batch."""
 
 from __future__ import annotations
 
-from functools import cached_property
 from itertools import accumulate, compress, pairwise
 from typing import Any, TypeGuard
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from feedline.elements.columns import Column, Dense, Strings, concat_columns
 from feedline.elements.segments import Indices
 from feedline.elements.texts import text_batches
+from feedline.remembering import cached_property
 
 _LARGE_ROW = 1 << 11  # bytes
 _MOST_KEPT_ALIVE = 16  # rows for each one that is wanted

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
 from feedline.elements.columns import Dense, Strings
 from feedline.elements.values import frozen
+from feedline.remembering import cached_property
 
 _SHORT_BYTES, _CATEGORY_BYTES = 1 << 10, 40  # on average, with the offset
 _MADE_AT_ONCE = 2048

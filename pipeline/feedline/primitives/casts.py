@@ -2,7 +2,6 @@
 
 import operator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +38,7 @@ from feedline.expr.typing import (
 )
 from feedline.primitives.forms import example, with_values
 from feedline.primitives.numbers import is_length, scalar
+from feedline.remembering import cached_property
 from feedline_wire import SpecError
 from feedline_wire.dtypes import kind_of
 

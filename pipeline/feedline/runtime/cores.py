@@ -128,9 +128,13 @@ class Cores:
         return bool(self._waiting)
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether the open runs could keep all cores busy with one thread each."""
+        return len(self.runs) > 2 * self.limit
+
+    @property
     def is_oversubscribed(self) -> bool:
-        """Whether the open runs keep all cores busy with one thread each."""
-        return len(self.runs) > 2 * self.limit and self.is_congested
+        return self.is_crowded and self.is_congested
 
     @property
     def poll_seconds(self) -> float:

@@ -12,37 +12,66 @@ from weakref import WeakKeyDictionary
 
 import anyio
 import anyio.abc
-import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 
 from feedline.runtime.meters import Meter
 from feedline.runtime.stage import NotReady, Stage
 from feedline.runtime.tuning import Tuner
-from feedline.runtime.worker import Cancelled
+from feedline.runtime.worker import Cancelled, check_cancelled
 from feedline_wire import FeedlineError, RunError
 
 T = TypeVar("T")
 Spawn: TypeAlias = Callable[[Callable[[], None]], None]
 
 _EXIT_SECONDS = 0.5
-_hosted: WeakKeyDictionary[threading.Thread, Stage[Any]] = WeakKeyDictionary()
+_hosted: "WeakKeyDictionary[threading.Thread, Run[Any]]" = WeakKeyDictionary()
 
 
 class _Threads:
     """Starts the workers of a run as tasks of its group, each on one of anyio's threads."""
 
-    group: anyio.abc.TaskGroup
-    limiter: anyio.CapacityLimiter
+    _group: anyio.abc.TaskGroup
 
-    def start_soon(self, worker: Callable[[], None]) -> None:
-        self.group.start_soon(self._run, worker)
+    def __init__(self) -> None:
+        self.is_hosted = threading.Event()
+        self._has_ended = False
+
+    async def host(self, begin: Callable[[], None]) -> None:
+        self._limiter, self._on_loop = anyio.CapacityLimiter(math.inf), _caller_on_loop()
+        self._ended = anyio.Event()
+        async with anyio.create_task_group() as self._group:
+            self.is_hosted.set()
+            if not self._has_ended:
+                begin()
+                await self._ended.wait()
+
+    def end(self) -> None:
+        """Lets `host` return once the workers have."""
+        self._has_ended = True
+        if self.is_hosted.is_set():
+            self._on_loop(self._ended.set)
 
     def spawn(self, worker: Callable[[], None]) -> None:
-        anyio.from_thread.run_sync(self.start_soon, worker)
+        self._on_loop(partial(self._start, worker))
+
+    def spawn_last(self, worker: Callable[[], None]) -> None:
+        """For the worker of the last queue. The others end with it."""
+
+        def to_the_end() -> None:
+            try:
+                worker()
+            finally:
+                self.end()
+
+        self.spawn(to_the_end)
+
+    def _start(self, worker: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # the run was cancelled meanwhile
+            self._group.start_soon(self._run, worker)
 
     async def _run(self, worker: Callable[[], None]) -> None:
-        await anyio.to_thread.run_sync(worker, abandon_on_cancel=True, limiter=self.limiter)
+        await anyio.to_thread.run_sync(worker, abandon_on_cancel=True, limiter=self._limiter)
 
 
 class Run(Generic[T]):
@@ -57,29 +86,30 @@ class Run(Generic[T]):
     ) -> None:
         """`make` gives the results, each with its rows and bytes. It runs on the run's threads."""
         self._threads, self._on_end = _Threads(), on_end
-        results, start = make(self._threads.spawn), self._threads.start_soon
+        results, spawn = make(self._threads.spawn), self._threads.spawn_last
         self._stage: Stage[tuple[T, int, int]] = Stage(
-            results, None, lambda result: result[1:], start, meter, tuner
+            results, None, lambda result: result[1:], spawn, meter, tuner
         )
 
     async def host(self) -> None:
         """Runs the workers, and returns when they have ended. Cancelling it closes the run."""
-        self._threads.limiter = anyio.CapacityLimiter(math.inf)
         try:
-            async with anyio.create_task_group() as self._threads.group:
-                self._stage.staff(1)
+            await self._threads.host(self._begin)
         except BaseException:
             self.close()
             raise
         finally:
             self._on_end()
 
+    def _begin(self) -> None:
+        self._stage.staff(1)
+
     def host_in_background(self) -> None:
         """Hosts the run on an event loop of its own, which ends with it."""
         thread = threading.Thread(
             target=anyio.run, args=(self.host,), name="feedline-run", daemon=True
         )
-        _hosted[thread] = self._stage
+        _hosted[thread] = self
         thread.start()
 
     def next(
@@ -106,32 +136,54 @@ class Run(Generic[T]):
     async def receive(self) -> T | None:
         """As `next`, without blocking the event loop. Cancelling it loses nothing."""
         await anyio.lowlevel.checkpoint()
-        loop: Any = anyio.lowlevel.current_token().native_token
-        # Unlike anyio's own calls from a thread, these do not make the worker wait for the loop.
-        call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
+        on_loop = _caller_on_loop()
         while True:
             ready = anyio.Event()
             try:
-                return self.next(wake=partial(_signal, call_soon, ready))
+                return self.next(wake=partial(on_loop, ready.set))
             except NotReady:
                 await ready.wait()
 
     def close(self) -> None:
         """Stops the work at the end of the current blocks. It never waits."""
         self._stage.close()
+        self._threads.end()
 
 
-def _signal(call_soon: Callable[[Callable[[], None]], None], event: anyio.Event) -> None:
-    with contextlib.suppress(RuntimeError):  # the reader's loop has closed
-        call_soon(event.set)
+class SharedRun(Run[T]):
+    """A run whose readers are the workers of other runs.
+
+    Among many runs they do its work themselves, which spares hand-offs and a queue's memory.
+    """
+
+    def _begin(self) -> None:
+        """Its first reader decides on a worker."""
+
+    def draw(self) -> T | None:
+        """As `next`, for one reader at a time."""
+        self._threads.is_hosted.wait()
+        self._stage.staff_or_help()
+        return self.next(check_cancelled)
+
+
+def _caller_on_loop() -> Spawn:
+    """Unlike anyio's own calls from a thread, it does not make the thread wait for the loop."""
+    loop: Any = anyio.lowlevel.current_token().native_token
+    call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
+
+    def on_loop(call: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            call_soon(call)
+
+    return on_loop
 
 
 @atexit.register
 def _stop_hosted_runs() -> None:
     """A thread that is inside a library when the interpreter ends can crash the process."""
     hosted = dict(_hosted)
-    for stage in hosted.values():
-        stage.close()
+    for run in hosted.values():
+        run.close()
     deadline = time.monotonic() + _EXIT_SECONDS
     for thread in hosted:
         thread.join(max(deadline - time.monotonic(), 0))

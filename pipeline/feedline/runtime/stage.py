@@ -23,6 +23,7 @@ from feedline.runtime.worker import (
     check_cancelled,
     is_unwanted,
     keep_turn,
+    lent_to,
     waiting,
     working_for,
 )
@@ -115,6 +116,16 @@ class Stage(Generic[T]):
                 del result
         finally:
             self.close()
+
+    def staff_or_help(self) -> None:
+        """For a consumer that is a worker itself, and that this stage may outlast."""
+        if self._workers:
+            return
+        with lent_to(self):
+            if CORES.is_crowded and self._tuner.ahead_rows is None:
+                self._step()
+            elif not self.is_closed:
+                self.staff(1)
 
     def take(
         self, check: Callable[[], None] | None = None, wake: Callable[[], None] | None = None

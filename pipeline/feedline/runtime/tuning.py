@@ -38,7 +38,7 @@ def memory_share() -> int:
 
 def block_bytes() -> int:
     # Among many runs, each has few queues, and small blocks would spend the cores on hand-offs.
-    blocks = 2 if len(CORES.runs) > 2 * CORES.limit else 4
+    blocks = 1 if CORES.is_crowded else 4
     return min(max(memory_share() // blocks, _LEAST_BLOCK_BYTES), BLOCK_BYTES)
 
 

@@ -42,6 +42,16 @@ def working_for(stage: Employer | None, demand: Demand | None = None) -> Iterato
         _worker.stage = _worker.turn = None
 
 
+@contextmanager
+def lent_to(stage: Employer) -> Iterator[None]:
+    """The thread keeps its turn, but stops only when this stage closes."""
+    own, _worker.stage = _worker.stage, stage
+    try:
+        yield
+    finally:
+        _worker.stage = own
+
+
 def is_unwanted() -> bool:
     return (stage := _worker.stage) is not None and stage.is_closed
 

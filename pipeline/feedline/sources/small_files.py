@@ -11,6 +11,8 @@ from feedline.sources.records import Records
 from feedline.sources.storage.compression import HEAD_BYTES, recognise
 from feedline.sources.storage.streams import DecodedStream, Stream
 
+_MOST_BYTES = 1 << 17  # a larger file costs more to count the lines of than to cut alone
+
 
 class Alike:
     """The bodies of files with the head, and so the layout, of one that was read in full."""
@@ -26,6 +28,8 @@ class Alike:
 
     def add(self, file: int, whole: bytes) -> bool:
         """Takes a file if it is such a head, and then only lines that end in LF."""
+        if len(whole) > _MOST_BYTES:
+            return False
         body = whole[len(self._head) :]
         if not whole.startswith(self._head) or body.startswith(codecs.BOM_UTF8):
             return False

@@ -16,10 +16,10 @@ from feedline.runtime.cores import CORES
 from feedline.runtime.meters import Meter
 from feedline.runtime.places.place import Place, Placed, Reader
 from feedline.runtime.readers.production import Production
-from feedline.runtime.run import Run
+from feedline.runtime.run import SharedRun
 from feedline.runtime.sketches.rank_share import Served
 from feedline.runtime.tuning import Tuner, memory_share
-from feedline.runtime.worker import Cancelled, check_cancelled, keep_turn, waiting
+from feedline.runtime.worker import Cancelled, check_cancelled, waiting
 from feedline_wire import FeedlineError
 
 WINDOW_BYTES = 1 << 26
@@ -45,7 +45,7 @@ class _Shared:
         self._nbytes = 0
         self._has_overflowed = self._is_drawn_on = False
         self._moved = threading.Condition(lock)
-        self._run: Run[Placed] = Run(
+        self._run: SharedRun[Placed] = SharedRun(
             lambda spawn: (
                 (each, len(each.block), each.block.nbytes) for each in production.stream(spawn)
             ),
@@ -71,12 +71,13 @@ class _Shared:
             if self.head != head or self.ending:
                 return
             if self._is_drawn_on:
-                self._moved.wait(CORES.poll_seconds)
+                with waiting():
+                    self._moved.wait(CORES.poll_seconds)
                 return
             self._is_drawn_on = True
         outcome: Placed | FeedlineError | StopIteration | None = None
         try:
-            outcome = self._run.next(check_cancelled) or StopIteration()
+            outcome = self._run.draw() or StopIteration()
         except FeedlineError as error:
             outcome = error
         finally:
@@ -197,9 +198,7 @@ class Following:
                 if shared.ending:
                     return None
                 head = shared.head
-            with waiting():
-                shared.advance(head)
-            keep_turn()
+            shared.advance(head)
 
     def _join_best(self) -> _Shared:
         """The stream that is furthest on among those that are of use, or else a new one."""
