@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from feedline.api.plan import Plan
-from feedline.graph.node import Node, build
+from feedline.graph.node import OPERATORS, Node, build
 from feedline.graph.options import Options
 from feedline.graph.scope import Scope, current_scope
 
@@ -24,6 +24,11 @@ class DatasetBase:
     @classmethod
     def _source(cls, op: str, /, **arguments: Any) -> Self:
         return cls(build(op, None, arguments), _options_among(arguments))
+
+    @classmethod
+    def _reading(cls, op: str, parameters: Mapping[str, Any]) -> Self:
+        """A source of files, from the `locals()` of its method."""
+        return cls._source(op, **{key: parameters[key] for key in OPERATORS[op].declared()})
 
     def _then(self, op: str, /, **arguments: Any) -> Self:
         return self._with(

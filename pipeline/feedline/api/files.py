@@ -29,18 +29,14 @@ class FileMethods(DatasetBase):
 
         `files` is a path, a folder, a glob pattern, or a list of them. They are listed now.
         """
-        return cls._source(
-            "list_files", files=files, shuffle_files=shuffle_files, seed=seed, name=name
-        )
+        return cls._reading("list_files", locals())
 
     @classmethod
     def from_files(
         cls, files: Files, num_parallel_reads: Workers = "auto", name: str | None = None
     ) -> Self:
         """`{"path": str, "data": bytes}` for each whole file, with random access."""
-        return cls._source(
-            "from_files", files=files, num_parallel_reads=num_parallel_reads, name=name
-        )
+        return cls._reading("from_files", locals())
 
     @classmethod
     def from_text(
@@ -54,16 +50,7 @@ class FileMethods(DatasetBase):
         name: str | None = None,
     ) -> Self:
         """The lines of text files as `str`, without their line ends."""
-        return cls._source(
-            "from_text",
-            files=files,
-            encoding=encoding,
-            compression=compression,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_text", locals())
 
     @classmethod
     def from_tfrecord(
@@ -76,15 +63,7 @@ class FileMethods(DatasetBase):
         name: str | None = None,
     ) -> Self:
         """The records of TFRecord files as `bytes`. Both checksums of each are verified."""
-        return cls._source(
-            "from_tfrecord",
-            files=files,
-            compression=compression,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_tfrecord", locals())
 
     @classmethod
     def from_webdataset(
@@ -103,17 +82,7 @@ class FileMethods(DatasetBase):
         `extensions` are those of the first samples unless given; "jpg;png" takes either as "jpg".
         A sample that lacks one takes its value in `defaults`, or is an error.
         """
-        return cls._source(
-            "from_webdataset",
-            files=files,
-            extensions=extensions,
-            defaults=defaults,
-            compression=compression,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_webdataset", locals())
 
     @classmethod
     def from_fixed_length(
@@ -129,18 +98,7 @@ class FileMethods(DatasetBase):
         name: str | None = None,
     ) -> Self:
         """The records of binary files as `bytes`, all of one size."""
-        return cls._source(
-            "from_fixed_length",
-            files=files,
-            record_bytes=record_bytes,
-            header_bytes=header_bytes,
-            footer_bytes=footer_bytes,
-            compression=compression,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_fixed_length", locals())
 
     @classmethod
     def from_lmdb(
@@ -154,13 +112,7 @@ class FileMethods(DatasetBase):
 
         `database` picks a named database within each file.
         """
-        return cls._source(
-            "from_lmdb",
-            files=files,
-            database=database,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_lmdb", locals())
 
     @classmethod
     def from_image_folder(
@@ -175,13 +127,7 @@ class FileMethods(DatasetBase):
         Labels count the sorted class names. For splits to agree, give `classes`: a list of names,
         such as another dataset's `class_names`, or the folder whose folders they are.
         """
-        return cls._source(
-            "from_image_folder",
-            files=files,
-            classes=classes,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_image_folder", locals())
 
     @property
     def class_names(self) -> list[str]:

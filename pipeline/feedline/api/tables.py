@@ -40,29 +40,7 @@ class TableMethods(DatasetBase):
         none of its values. A gap (an empty cell or a `missing` marker) takes the column's value
         in `defaults`; without one it is NaN among numbers, and stays as written in text.
         """
-        return cls._source(
-            "from_csv",
-            files=files,
-            columns=columns,
-            types=types,
-            defaults=defaults,
-            delimiter=delimiter,
-            header=header,
-            names=names,
-            missing=missing,
-            skip_rows=skip_rows,
-            comment=comment,
-            quote=quote,
-            decimal=decimal,
-            thousands=thousands,
-            date_format=date_format,
-            encoding=encoding,
-            compression=compression,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_csv", locals())
 
     @classmethod
     def from_jsonl(
@@ -82,19 +60,7 @@ class TableMethods(DatasetBase):
 
         An array of objects becomes a dict of arrays.
         """
-        return cls._source(
-            "from_jsonl",
-            files=files,
-            columns=columns,
-            types=types,
-            defaults=defaults,
-            encoding=encoding,
-            compression=compression,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_jsonl", locals())
 
     @classmethod
     def from_parquet(
@@ -112,17 +78,7 @@ class TableMethods(DatasetBase):
 
         Folders such as `year=2024` below `files` add columns.
         """
-        return cls._source(
-            "from_parquet",
-            files=files,
-            columns=columns,
-            types=types,
-            defaults=defaults,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_parquet", locals())
 
     @classmethod
     def from_numpy(
@@ -137,17 +93,7 @@ class TableMethods(DatasetBase):
         name: str | None = None,
     ) -> Self:
         """The rows of .npy files as arrays, or of .npz files as dicts, with random access."""
-        return cls._source(
-            "from_numpy",
-            files=files,
-            columns=columns,
-            types=types,
-            defaults=defaults,
-            shuffle_files=shuffle_files,
-            seed=seed,
-            num_parallel_reads=num_parallel_reads,
-            name=name,
-        )
+        return cls._reading("from_numpy", locals())
 
     @classmethod
     def from_sql(
@@ -164,12 +110,4 @@ class TableMethods(DatasetBase):
         `database` is an SQLite file, or a name set with `--database NAME=URL` on a server and
         with FEEDLINE_DATABASE in process.
         """
-        return cls._source(
-            "from_sql",
-            database=database,
-            query=query,
-            columns=columns,
-            types=types,
-            defaults=defaults,
-            name=name,
-        )
+        return cls._reading("from_sql", locals())
