@@ -15,7 +15,7 @@ NUMBERS = Dataset.range(6)
 ROWS = Dataset.from_list([[1], [2, 3], [4, 5, 6]])
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {"range"}))  # positional, as the builtin
+@pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {"range", "zip"}))  # as the builtins
 def test_a_method_has_the_arguments_of_its_node(op):
     parameters = inspect.signature(getattr(Dataset, op)).parameters
     found = {key: p.default for key, p in parameters.items() if key != "self"}
@@ -35,9 +35,21 @@ def test_range_takes_its_bounds_by_position_or_by_name():
     assert list(Dataset.range(2**63 - 9, 2**63 - 1, 5)) == [2**63 - 9, 2**63 - 4]
 
 
+def test_zip_takes_its_datasets_one_by_one_or_together():
+    a, b, pairs = Dataset.range(2), Dataset.range(5, 9), [(0, 5), (1, 6)]
+    for ds in (Dataset.zip(a, b, name="ab"), Dataset.zip((a, b)), Dataset.zip(datasets=[a, b])):
+        assert list(ds) == list(Dataset.from_spec(ds.to_spec())) == pairs
+    assert list(Dataset.zip(a, {"b": b})) == [(0, {"b": 5}), (1, {"b": 6})]
+    windows = Dataset.zip(a, b).window(2)
+    for fn in (lambda x, y: Dataset.zip(x, y), "lambda x, y: Dataset.zip(x, y)"):
+        assert list(windows.flat_map(fn)) == pairs
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
+        (lambda: Dataset.range(1, 2, stop=5), r"range is given `stop` twice"),
+        (lambda: Dataset.zip(NUMBERS, ROWS, datasets=[ROWS]), r"zip is given `datasets` twice"),
         (lambda: Dataset.range(0, 5, 0), r"step 1 \(range\): `step` must not be 0"),
         (lambda: NUMBERS.batch(0), r"step 2 \(batch\): `batch_size`: expected at least 1, found 0"),
         (lambda: NUMBERS.take(1.5, name="few"), r"step 2 \(take 'few'\): `count`.*found 1.5"),

@@ -5,19 +5,14 @@ from typing import Any, Self
 
 from feedline.api.base import DatasetBase
 from feedline.operators.origin import Range
+from feedline.operators.sequencing import Zip
 
 
 class OriginMethods(DatasetBase):
     @classmethod
     def range(cls, *bounds: int, **named: Any) -> Self:
         """int64 numbers, as the builtin gives them. `start`, `stop` and `step` also go by name."""
-        return cls._source(
-            "range",
-            **Range.by_name(bounds)
-            if "stop" not in named
-            else dict(zip(["start"], bounds, strict=False)),
-            **named,
-        )
+        return cls._source("range", **Range.by_name(bounds, named))
 
     @classmethod
     def from_list(cls, elements: list[Any], name: str | None = None) -> Self:
@@ -45,9 +40,9 @@ class OriginMethods(DatasetBase):
         return cls._source("from_generator", fn=fn, element_spec=element_spec, name=name)
 
     @classmethod
-    def zip(cls, datasets: Any, name: str | None = None) -> Self:
-        """One element from each dataset: a tuple for a list of them, a dict for a dict."""
-        return cls._source("zip", datasets=datasets, name=name)
+    def zip(cls, *datasets: Any, **named: Any) -> Self:
+        """One element from each dataset: a tuple for several or a list, a dict for a dict."""
+        return cls._source("zip", **Zip.by_name(datasets, named))
 
     @classmethod
     def sample_from_datasets(

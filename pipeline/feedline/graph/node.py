@@ -188,14 +188,17 @@ class Node(_Frozen, Nested):
         }
 
     @classmethod
-    def by_name(cls, positional: Sequence[Any]) -> dict[str, Any]:
-        """Positional arguments under their names."""
+    def by_name(cls, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of a call, all under their names."""
         names = [key for key in cls.declared() if key != "name"]
         if len(positional) > len(names):
             raise SpecError(
                 f"{cls.op} takes at most {len(names)} arguments, found {len(positional)}"
             )
-        return dict(zip(names, positional, strict=False))
+        given = dict(zip(names, positional, strict=False))
+        for key in given.keys() & named.keys():
+            raise SpecError(f"{cls.op} is given `{key}` twice")
+        return {**given, **named}
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""

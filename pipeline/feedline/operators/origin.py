@@ -1,6 +1,6 @@
 """Sources that read no file: numbers, and values held in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -52,8 +52,10 @@ class Range(Infallible, op="range"):
     step: int = integer(default=1)
 
     @classmethod
-    def by_name(cls, positional: Sequence[Any]) -> dict[str, Any]:
-        return {"stop": positional[0]} if len(positional) == 1 else super().by_name(positional)
+    def by_name(cls, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        if len(positional) == 1 and "stop" not in named:
+            return {"stop": positional[0], **named}
+        return super().by_name(positional, named)
 
     def prepare(self) -> Tree:
         if self.step == 0:

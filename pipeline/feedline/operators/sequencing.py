@@ -1,6 +1,6 @@
 """Steps that lay datasets side by side or end to end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -153,6 +153,10 @@ class Zip(Arranging, op="zip"):
     """One element from each dataset, as a tuple or a dict, until one of them ends."""
 
     datasets: Tree = datasets(keyed=True)
+
+    @classmethod
+    def by_name(cls, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        return super().by_name([tuple(positional)] if len(positional) > 1 else positional, named)
 
     def prepare(self) -> Tree:
         return map_tree(lambda source: source.spec, self.datasets)

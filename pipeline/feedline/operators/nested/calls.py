@@ -268,13 +268,7 @@ def _on_first_element(builder: Builder, files: Any) -> Any:
 def _call(op: str, builder: Builder, /, *args: Any, **kwargs: Any) -> Expr:
     kind = OPERATORS[op]
     follows = issubclass(kind, Transform)
-    positional = kind.by_name(args[follows:])
-    if op == "range" and "stop" in kwargs:
-        positional = dict(zip(["start"], args, strict=False))
-    for key in positional.keys() & kwargs.keys():
-        raise SpecError(f"{op} is given `{key}` twice")
-    order = list(kind.declared())
-    given = positional | kwargs
+    given, order = kind.by_name(args[follows:], kwargs), list(kind.declared())
     given = {key: given[key] for key in sorted(given, key=lambda k: k in order and order.index(k))}
     call = _Step(builder, op, args[:follows], given).call
     if call.steps > MOST_STEPS:
