@@ -19,7 +19,7 @@ from feedline.expr.expression import KEY, Call, Expr, Region
 from feedline.expr.kernel import repeated
 from feedline.expr.outcome import Outcome
 from feedline.expr.paths import Path, by_path
-from feedline.expr.primitive import Primitive
+from feedline.expr.primitive import Effort, Primitive
 from feedline.expr.printer import Printer
 from feedline.expr.rowwise import RowProgram
 from feedline.expr.shortcut import Shortcut
@@ -42,6 +42,9 @@ class Function:
         self._inputs = [expr for expr in region.captured if expr is not KEY]
         self._getters = _getters(parameters, self._inputs)
         self._inputs += [KEY] * self.is_random
+        self.calls = [expr for expr in region.walk() if isinstance(expr, Call)]
+        """Those of its branches and inner functions too."""
+        self.effort = max((call.primitive.effort for call in self.calls), default=Effort.PLAIN)
         self._widest = max((fixed_bytes(expr.spec) for expr in region.walk()), default=0)
 
     def with_stand_ins(self, others: Mapping[Any, Primitive | Shortcut]) -> Function:

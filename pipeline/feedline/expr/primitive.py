@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias
 
@@ -44,6 +45,21 @@ def never(call: Call) -> bool:
     return False
 
 
+class Effort(IntEnum):
+    """How costly a primitive is. What holds for one level holds for those after it."""
+
+    PLAIN = 0
+    """About one NumPy pass over its values."""
+    LIBRARY = 1
+    """Far more for each byte, as work on text takes."""
+    COSTLY = 2
+    """Worth leaving to the rank that needs the element, or to a cluster."""
+    CACHED = 3
+    """Its result is worth a place in the automatic cache."""
+    DECODING = 4
+    """It unpacks a compressed file."""
+
+
 @dataclass(frozen=True, eq=False)
 class Primitive:
     """One operation. `row` defines it, and the block forms must give the same bits.
@@ -70,6 +86,7 @@ class Primitive:
     """Whether no row can make this call fail."""
     specialize: Callable[[Call], Primitive] | None = None
     """Gives the callables for one call, so that they decide nothing twice."""
+    effort: Effort = Effort.PLAIN
     grows: bool = False
     """The result can be far larger than the arguments, so the rule sizes it before it is made."""
     fresh: bool = False

@@ -14,6 +14,7 @@ from feedline.elements.spec import Typed
 from feedline.elements.tree import leaves
 from feedline.expr.expression import Call, Choice, Expr, Region
 from feedline.expr.function import Function
+from feedline.expr.primitive import Effort
 from feedline.expr.typing import fixed_bytes
 from feedline.graph.node import Node
 from feedline.operators.calling import Calls
@@ -31,11 +32,9 @@ HEAVY = 1000
 
 _BYTES_A_NANOSECOND = 16
 _LIBRARY_FACTOR = 64  # for pictures, sound and text, over a NumPy pass of as many bytes
-_LIBRARIES = ("fl.image.", "fl.audio.", "fl.text.", "np.fft.", "np.convolve")
 _LOOKUPS = frozenset({"[]", "len", ".shape=", "np.shape", "np.size", "np.ndim", "fl.image.size_of"})
 _UNKNOWN_LENGTH, _UNKNOWN_STRING = 64, 256
 
-_ALWAYS_COSTLY = ("fl.image.", "fl.audio.", "fl.text.tokenize")
 _GATHERS = ("[]", "np.take", "np.searchsorted")
 _MANY_BYTES, _MANY_TIMES = 1 << 20, 16
 
@@ -59,11 +58,11 @@ def _cost_of_statement(expr: Expr) -> float:
         return max(cost_of_work(side.statements) for side in expr.regions)
     if not isinstance(expr, Call):
         return 0
-    name = expr.primitive.name
-    if name in _LOOKUPS:
+    if expr.primitive.name in _LOOKUPS:
         return 1
     touched = max(typical_bytes(each.spec) for each in (expr, *expr.inputs))
-    return touched / _BYTES_A_NANOSECOND * (_LIBRARY_FACTOR if name.startswith(_LIBRARIES) else 1)
+    factor = _LIBRARY_FACTOR if expr.primitive.effort >= Effort.LIBRARY else 1
+    return touched / _BYTES_A_NANOSECOND * factor
 
 
 def cost_of(step: Node) -> float:
@@ -83,8 +82,8 @@ def _cost_of_function(fn: Bound) -> float:
 
 
 def is_costly(node: Node) -> bool:
-    """Whether it calls a Python function, works on pictures or sound, tokenizes, or computes on
-    far more than its elements hold.
+    """Whether it calls a Python function or a costly primitive, or computes on far more than its
+    elements hold.
     """
     return any(map(_is_costly, _functions(node)))
 
@@ -98,21 +97,15 @@ def _functions(node: Node) -> Iterator[Bound]:
     return (fn for part in node.parts if isinstance(part, Calls) for fn in part.functions)
 
 
-def _calls(fn: Function) -> Iterator[Call]:
-    return (expr for expr in fn.region.walk() if isinstance(expr, Call))
-
-
 def _is_costly(fn: Bound) -> bool:
-    if isinstance(fn, Opaque) or any(
-        c.primitive.name.startswith(_ALWAYS_COSTLY) for c in _calls(fn)
-    ):
+    if isinstance(fn, Opaque) or fn.effort >= Effort.COSTLY:
         return True
     moved = sum(map(fixed_bytes, leaves((fn.parameter_specs, fn.spec))))
     return _computed_on(fn) >= max(_MANY_BYTES, _MANY_TIMES * moved)
 
 
 def _computed_on(fn: Function) -> int:
-    return sum(map(_largest_value, _calls(fn)))
+    return sum(map(_largest_value, fn.calls))
 
 
 def _largest_value(call: Call) -> int:

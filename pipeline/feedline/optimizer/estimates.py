@@ -9,6 +9,7 @@ from feedline.elements.spec import BYTES, Typed
 from feedline.expr.expression import Call, Expr
 from feedline.expr.function import Function
 from feedline.expr.paths import Path, by_path
+from feedline.expr.primitive import Effort
 from feedline.graph.context import Context
 from feedline.graph.node import Node, Transform
 from feedline.operators.cost import typical_bytes
@@ -20,7 +21,6 @@ from feedline.operators.rowwise import RowWise
 from feedline.sources.reader import FileSource, ListedSource
 from feedline_wire import FeedlineError
 
-_DECODERS = frozenset({"fl.image.decode", "fl.image.decode_mask", "fl.audio.decode"})
 _COMPRESSION = 10
 _UNKNOWN_RECORD = 1 << 15
 _LARGE_RECORD, _SAMPLED_RECORDS = 1 << 17, 8
@@ -105,7 +105,8 @@ def _size_of_value(expr: Expr, sizes: Mapping[Expr, float]) -> float:
         return typical_bytes(spec)
     # Otherwise it has about as many items as its largest argument.
     items = max(sizes.get(each, 0) / _item_bytes(each.spec) for each in expr.inputs)
-    return items * _item_bytes(spec) * (_COMPRESSION if expr.primitive.name in _DECODERS else 1)
+    growth = _COMPRESSION if expr.primitive.effort is Effort.DECODING else 1
+    return items * _item_bytes(spec) * growth
 
 
 def _item_bytes(spec: object) -> int:

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from feedline.elements.spec import ArraySpec
 from feedline.expr import limits
 from feedline.expr.expression import holes
-from feedline.expr.primitive import Array, Loose
+from feedline.expr.primitive import Array, Effort, Loose
 from feedline.expr.typing import describe, dtype_of, shape_of
 from feedline.loading import load
 from feedline.primitives.library import file_contents, function, one_of, real_number, whole_number
@@ -64,7 +64,7 @@ def _decode_rule(data: Any, rate: Any, mono: Any) -> ArraySpec:
     return ArraySpec(np.float32, [None] if mono else [None, None])
 
 
-@function("audio", _decode_rule, apart=True, fresh=True)
+@function("audio", _decode_rule, apart=True, fresh=True, effort=Effort.DECODING)
 def decode(data: Array, rate: int | None = None, mono: bool = True) -> Any:
     """The float32 samples of a WAV, FLAC, Ogg or MP3 file, resampled to `rate` if it is given.
 
@@ -119,7 +119,7 @@ def _resample_rule(samples: Any, rate: Any, new_rate: Any) -> ArraySpec:
     return ArraySpec(np.float32, [None, *shape[1:]])
 
 
-@function("audio", _resample_rule, apart=True)
+@function("audio", _resample_rule, apart=True, effort=Effort.CACHED)
 def resample(samples: Array, rate: Loose, new_rate: Loose) -> Any:
     """The sound at `new_rate`, in float32, without the frequencies that would alias."""
     return _resampled(samples, int(rate), int(new_rate))
@@ -181,7 +181,7 @@ def _frames(length: int, n_fft: int, hop: int, center: bool) -> int:
     return max((padded - n_fft) // hop + 1, 0)
 
 
-@function("audio", _log_mel_rule, apart=True, fresh=True)
+@function("audio", _log_mel_rule, apart=True, fresh=True, effort=Effort.CACHED)
 def log_mel(
     samples: Array,
     rate: int,

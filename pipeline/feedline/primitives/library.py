@@ -11,7 +11,7 @@ import numpy as np
 from feedline.elements.spec import BYTES
 from feedline.elements.values import as_array
 from feedline.expr.expression import holes
-from feedline.expr.primitive import FUNCTIONS, Primitive, register
+from feedline.expr.primitive import FUNCTIONS, Effort, Primitive, register
 from feedline.expr.typing import describe, dtype_of, is_string
 from feedline_wire import SpecError
 
@@ -35,6 +35,7 @@ def entry_of(namespace: str, row: Public, rule: Public, **facts: Any) -> Primiti
         except SpecError as error:
             raise SpecError(f"{name}: {error}") from None
 
+    facts.setdefault("effort", Effort.LIBRARY if namespace == "text" else Effort.COSTLY)
     return Primitive(name, row, typed, tidy=True, **facts)
 
 

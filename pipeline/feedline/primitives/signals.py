@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from feedline.elements.columns import Column, Dense
 from feedline.elements.spec import BYTES, ArraySpec
-from feedline.expr.primitive import Array, DType, Primitive, register, suspect
+from feedline.expr.primitive import Array, DType, Effort, Primitive, register, suspect
 from feedline.expr.typing import INT, describe, dtype_of, is_string, shape_of
 from feedline.primitives.forms import as_axis, block_axis, c_order, like, vectors
 from feedline.primitives.linalg import check_multiplications
@@ -89,5 +89,5 @@ register(
         grows=True,
     )
 )
-register(Primitive("np.convolve", _convolve, _convolve_rule, grows=True))
-register(Primitive("np.fft.rfft", np.fft.rfft, _rfft_rule, grows=True))
+register(Primitive("np.convolve", _convolve, _convolve_rule, grows=True, effort=Effort.CACHED))
+register(Primitive("np.fft.rfft", np.fft.rfft, _rfft_rule, grows=True, effort=Effort.CACHED))

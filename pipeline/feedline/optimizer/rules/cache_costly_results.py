@@ -9,6 +9,7 @@ from feedline.elements.tree import leaves
 from feedline.expr.blockwise import BlockProgram
 from feedline.expr.expression import KEY, Call, Expr, Pick, Region
 from feedline.expr.function import Function
+from feedline.expr.primitive import Effort
 from feedline.expr.printer import Printer
 from feedline.expr.shortcut import Shortcut, runs_of
 from feedline.graph.costly import CostlyWork, Source
@@ -25,11 +26,6 @@ from feedline.sources.reader import FileSource
 
 _Calling: TypeAlias = Map | Filter | SharingFilter
 
-_COSTLY = {
-    *(f"fl.image.{name}" for name in ("decode", "decode_mask", "resize", "adjust_color")),
-    *(f"fl.audio.{name}" for name in ("decode", "resample", "log_mel")),
-    *("fl.text.tokenize", "fl.text.detokenize", "np.convolve", "np.fft.rfft"),
-}
 _SHRINKING = {f"fl.image.{name}" for name in ("crop", "center_crop", "to_gray")}
 _KEEPS_ITS_INPUT = ("cache", "snapshot")
 
@@ -91,7 +87,7 @@ def _cached(node: _Calling, source: Callable[[], Source]) -> Bound | None:
         if fn.is_random or isinstance(fn, CachedOpaque) or not are_values:
             return None
         return CachedOpaque(fn, node.input.spec, source())
-    if any(isinstance(each, Shortcut) for each in fn.stand_ins.values()):
+    if fn.effort < Effort.CACHED or any(isinstance(s, Shortcut) for s in fn.stand_ins.values()):
         return None
     shortcuts = {}
     for run in _costly_runs(fn):
@@ -115,8 +111,8 @@ def _calls(statement: Expr) -> list[Call]:
     return [each for each in found if isinstance(each, Call)]
 
 
-def _calls_one_of(names: set[str], statement: Expr) -> bool:
-    return any(call.primitive.name in names for call in _calls(statement))
+def _is_costly(statement: Expr) -> bool:
+    return any(call.primitive.effort >= Effort.CACHED for call in _calls(statement))
 
 
 def _costly_runs(fn: Function) -> list[Region]:
@@ -126,7 +122,8 @@ def _costly_runs(fn: Function) -> list[Region]:
             drawn.add(statement)
 
     def may_end(statement: Expr) -> bool:
-        return type(statement.spec) is ArraySpec and _calls_one_of(_COSTLY | _SHRINKING, statement)
+        shrinks = any(call.primitive.name in _SHRINKING for call in _calls(statement))
+        return type(statement.spec) is ArraySpec and (shrinks or _is_costly(statement))
 
     def may_join(statement: Expr) -> bool:
         return statement not in drawn and not any(call.regions for call in _calls(statement))
@@ -134,7 +131,7 @@ def _costly_runs(fn: Function) -> list[Region]:
     return [
         run
         for run in runs_of(fn.region, may_end, may_join)
-        if any(_calls_one_of(_COSTLY, statement) for statement in run.statements)
+        if any(map(_is_costly, run.statements))
         and _are_values([expr.spec for expr in run.captured])
     ]
 

@@ -1,4 +1,3 @@
-from feedline.expr.expression import Call
 from feedline.expr.function import Function
 from feedline.graph.node import Node
 from feedline.operators.cost import is_costly
@@ -37,8 +36,7 @@ def parallelize(node: Node, setting: Setting) -> Node | None:
 
 
 def _opens_files(fn: Bound) -> bool:
-    calls = fn.region.walk() if isinstance(fn, Function) else ()
-    return any(isinstance(call, Call) and not _PLACES.isdisjoint(call.kwargs) for call in calls)
+    return isinstance(fn, Function) and any(_PLACES.intersection(call.kwargs) for call in fn.calls)
 
 
 def _is_restricted(node: Node) -> bool:

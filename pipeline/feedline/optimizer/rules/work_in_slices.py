@@ -7,13 +7,12 @@ from feedline.expr.blockwise import BlockProgram
 from feedline.expr.expression import Call, Expr
 from feedline.expr.function import Function
 from feedline.expr.outcome import Outcome
+from feedline.expr.primitive import Effort
 from feedline.expr.shortcut import Shortcut, runs_of
 from feedline.graph.node import Node
 from feedline.graph.pace import Pace
 from feedline.operators.mapping import Map
 from feedline.optimizer.setting import Setting
-
-_DECODERS = ("fl.image.decode", "fl.image.decode_mask", "fl.audio.decode")
 
 
 def work_in_slices(node: Node, setting: Setting) -> Node | None:
@@ -29,13 +28,19 @@ def work_in_slices(node: Node, setting: Setting) -> Node | None:
     """
     if not isinstance(node, Map) or not isinstance(fn := node.fn, Function):
         return None
+    if fn.effort < Effort.DECODING:
+        return None
     shortcuts = {
         run.outputs: Shortcut(run, _InSlices(BlockProgram(run, run.captured, fn.stand_ins)))
         for run in runs_of(fn.region, _is_apart, lambda _: True)
-        if any(isinstance(e, Call) and e.primitive.name in _DECODERS for e in run.statements[:-1])
+        if any(map(_decodes, run.statements[:-1]))
         and not isinstance(getattr(fn.stand_ins.get(run.outputs), "step", None), _InSlices)
     }
     return node.copy(fn=fn.with_stand_ins(shortcuts)) if shortcuts else None
+
+
+def _decodes(statement: Expr) -> bool:
+    return isinstance(statement, Call) and statement.primitive.effort is Effort.DECODING
 
 
 def _is_apart(statement: Expr) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.elements.spec import ArraySpec
 from feedline.expr.expression import holes
-from feedline.expr.primitive import Array, Loose
+from feedline.expr.primitive import Array, Effort, Loose
 from feedline.expr.typing import describe, dtype_of, shape_of
 from feedline.loading import lazy
 from feedline.primitives.image.pictures import Pixels, channels_of, draws, same_spec, transform
@@ -81,7 +81,7 @@ def _adjust_rule(
     return _rgb_spec(image)
 
 
-@transform(_adjust_rule, masks=False, fresh=True)
+@transform(_adjust_rule, masks=False, fresh=True, effort=Effort.CACHED)
 def adjust_color(
     image: Array,
     brightness: Loose = 1.0,

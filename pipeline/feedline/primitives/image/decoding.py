@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.spec import ArraySpec
-from feedline.expr.primitive import Array
+from feedline.expr.primitive import Array, Effort
 from feedline.loading import lazy, load
 from feedline.primitives.image import jpeg
 from feedline.primitives.image.orientation import Orientation, orientation_in
@@ -56,7 +56,7 @@ def reduction_for(size: tuple[int, int], reduce: int, min_size: Any) -> int:
     return next((d for d in (8, 4, 2) if size[0] >= d * height and size[1] >= d * width), 1)
 
 
-@function("image", decoded_spec, apart=True, fresh=True)
+@function("image", decoded_spec, apart=True, fresh=True, effort=Effort.DECODING)
 def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None) -> Pixels:
     """The upright uint8 pixels [height, width, channels] of a JPEG, PNG, WebP or other file.
 
@@ -90,7 +90,7 @@ def _mask_rule(data: Any) -> ArraySpec:
     return ArraySpec(np.int32, (None, None))
 
 
-@function("image", _mask_rule, apart=True, fresh=True)
+@function("image", _mask_rule, apart=True, fresh=True, effort=Effort.DECODING)
 def decode_mask(data: Array) -> Pixels:
     """The labels, as int32 [height, width], that a grey or palette picture stores."""
     with _opened(data) as picture:

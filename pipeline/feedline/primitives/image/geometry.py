@@ -12,7 +12,7 @@ from feedline import keys
 from feedline.elements.columns import Column, Dense
 from feedline.elements.spec import ArraySpec
 from feedline.expr.expression import Parameter
-from feedline.expr.primitive import Array, Loose
+from feedline.expr.primitive import Array, Effort, Loose
 from feedline.expr.typing import dtype_of, shape_of
 from feedline.loading import lazy
 from feedline.primitives.image.decoding import (
@@ -54,7 +54,7 @@ def _resize_rule(
     return spec.with_shape((None, None, *channels_of(image))) if keep_ratio else spec
 
 
-@transform(_resize_rule, fresh=True)
+@transform(_resize_rule, fresh=True, effort=Effort.CACHED)
 def resize(
     image: Array,
     size: Loose,

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.elements.columns import Column, Objects, Varying
 from feedline.elements.spec import TEXT, ArraySpec
-from feedline.expr.primitive import Array
+from feedline.expr.primitive import Array, Effort
 from feedline.expr.typing import describe, dtype_of, shape_of
 from feedline.loading import load
 from feedline.primitives.attachments import Attachment, attached
@@ -149,8 +149,8 @@ def _detokenize_rule(ids: Any) -> ArraySpec:
     return ArraySpec(TEXT)
 
 
-_TOKENIZE = entry_of("text", _tokenizing(None, None)[0], _tokenize_rule)
-_DETOKENIZE = entry_of("text", _detokenizing(None), _detokenize_rule)
+_TOKENIZE = entry_of("text", _tokenizing(None, None)[0], _tokenize_rule, effort=Effort.CACHED)
+_DETOKENIZE = entry_of("text", _detokenizing(None), _detokenize_rule, effort=Effort.CACHED)
 
 
 def _tokenize(builder: Any, *args: Any, **kwargs: Any) -> Any:
