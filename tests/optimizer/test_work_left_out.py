@@ -174,3 +174,44 @@ def test_a_shuffle_does_not_come_to_hold_larger_records(tmp_path, record_bytes, 
     records = fl.Dataset.from_tfrecord(tmp_path / "records")
     ds = records.map(lambda data: fl.image.resize(fl.image.decode(data), 224)).shuffle(1000)
     assert ("shuffle_before_maps" in ds.plan.rewrites) == moves
+
+
+def failing_on_3(numbers):
+    return numbers.map(lambda n: (n, heavy(n)[(n == 3) * 5000]))
+
+
+@pytest.mark.parametrize(
+    ("choose", "window"),
+    [
+        (lambda ds: ds.filter(lambda n, v: n % 2 == 0), (1, 3)),
+        (lambda ds: ds.shard(2, 1), (1, 4)),
+        (lambda ds: ds.skip(1).shard(2, 0), (2, 4, 2)),
+    ],
+)
+def test_no_failure_is_spared_before_windows_that_pass_over_slots(choose, window):
+    ds = choose(failing_on_3(fl.Dataset.range(23))).window(*window)
+    ds = ds.flat_map(lambda n, v: fl.Dataset.zip(n, v))
+    assert list(ds) == list(ds.with_options(optimize=False))
+
+
+def test_a_cache_of_nested_datasets_keeps_the_failures_that_another_pipeline_needs():
+    def cached():
+        return (
+            fl.Dataset.range(1)
+            .flat_map(lambda _: failing_on_3(fl.Dataset.range(9000)).skip(8995))
+            .cache()
+        )
+
+    ds, plain = cached(), cached().with_options(optimize=False)
+    assert len(list(ds)) == 5
+    assert list(ds.ignore_errors()) == list(plain.ignore_errors())
+    assert not any(step.op == "range" for step in steps_run(ds.shuffle(2)))
+
+
+def test_a_cache_keeps_the_failures_that_a_skip_jumped_over(tmp_path):
+    cells = pa.array([None if n == 3 else 2**60 + n for n in range(3000)])
+    pq.write_table(pa.table({"n": cells}), tmp_path / "t.parquet")
+    rows = fl.Dataset.from_parquet(str(tmp_path / "t.parquet"), types={"n": "int64"})
+    ds = rows.map(lambda row: row["n"]).skip(2990).cache()
+    assert len(list(ds)) == 10
+    assert len(list(ds.ignore_errors())) == 9

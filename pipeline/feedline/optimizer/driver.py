@@ -56,7 +56,9 @@ def optimize_nested(node: Node, setting: Setting) -> Node | None:
     if not isinstance(node, Flattening) or node.planner:
         return None
     options = replace(setting.options, max_block_rows=None, seed=0)
-    inside = Setting(options, True, None, setting.may_spare_failures, setting.is_shuffled_later)
+    # Pipelines that shuffle what a cache gives share it with those that do not.
+    is_shuffled = setting.is_shuffled_later or setting.is_cached_later
+    inside = Setting(options, True, None, setting.may_spare_failures, is_shuffled)
     return node.copy(planner=_NestedPlanner(inside))
 
 
@@ -72,14 +74,18 @@ _MOVING: Sequence[Rule] = (
     shuffle_after_shrinking,
 )
 # Sharing ties steps together, so it waits for the moves. It may then allow more of them.
-_LEAVING_OUT: Phases = (_MOVING, (push_filter_into_parquet,), (share_subexpressions, *_MOVING))
+_LEAVING_OUT: Phases = (
+    _MOVING,
+    (push_filter_into_parquet,),
+    (share_subexpressions, *_MOVING),
+    (optimize_nested,),
+)
 # Functions get stand-ins only once they are final. Workers are settled before fusion, which joins
 # only steps that agree on them, and a batch takes in its map when that map is whole.
 _SPEEDING_UP: Phases = (
     (decode_only_crops,),
     (cache_costly_results,),
     (work_in_slices,),
-    (optimize_nested,),
     (fuse_shuffle_and_repeat,),
     (parallelize,),
     (fuse_maps,),
@@ -183,7 +189,10 @@ def _cache_keeper(unchanged: set[Node]) -> Rule:
     def keep_apart(node: Node, setting: Setting) -> Node | None:
         if not isinstance(node, Cache) or node in unchanged:
             return None
-        steps = [[*step.state_form, repr(step.spec)] for step in node.input.walk()]
+        steps = [
+            [*step.state_form, repr(step.spec), vars(step).get("jumps")]
+            for step in node.input.walk()
+        ]
         return node.copy(variant=digest(steps))
 
     return keep_apart

@@ -1,16 +1,16 @@
 """What a rule must know of the plan around a step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from feedline.graph.node import Node
 from feedline.graph.options import Options
 from feedline.operators.batching import Batching, Unbatch
 from feedline.operators.bucketing import BucketBySequenceLength
 from feedline.operators.nested.inner import Flattening
+from feedline.operators.nested.windows import Window
 from feedline.operators.rebatching import Rebatch
 
-# These drop failures, or store them for pipelines that may.
-_OUTLIVES_FAILURES = ("ignore_errors", "snapshot", "materialize")
+_MAKE_BATCHES = Batching | Rebatch | BucketBySequenceLength
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Setting:
     is_split_later: bool = False
     in_last_batches: bool = False
     """Its elements are batches that ranks may cut smaller. Where depends on the steps' order."""
+    is_cached_later: bool = field(default=False, repr=False)  # the repr is in checkpoints
 
     @property
     def is_root(self) -> bool:
@@ -59,17 +60,25 @@ def settings_of(steps: list[Node], last: Setting) -> dict[Node, Setting]:
                 node,
                 own.may_spare_failures
                 and known.may_spare_failures
-                and node.op not in _OUTLIVES_FAILURES,
+                and not _outlives_failures(node),
                 own.is_shuffled_later
                 or known.is_shuffled_later
                 or any(part.only_reorders for part in node.parts),
                 own.is_split_later or known.is_split_later or node.op == "split",
                 source in cut and source in batched,
+                own.is_cached_later or known.is_cached_later or node.op == "cache",
             )
     return settings
+
+
+def _outlives_failures(node: Node) -> bool:
+    """Whether it drops failures, or stores them for pipelines that may."""
+    if isinstance(node, Window):  # a failure in a slot that no window has is never seen
+        return node.stride > 1 or (node.shift or 0) > node.size
+    return node.op in ("ignore_errors", "snapshot")
 
 
 def _makes_batches(node: Node) -> bool:
     if isinstance(node, Flattening):
         return node.ends_in_batching
-    return isinstance(node.parts[-1], Batching | Rebatch | BucketBySequenceLength)
+    return isinstance(node.parts[-1], _MAKE_BATCHES)
