@@ -7,14 +7,13 @@ the index.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgpack
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when an outline would come out otherwise; the stored ones are then made again."""
 
 # Why a snapshot does not belong after a step.
@@ -32,7 +31,11 @@ class Port(NamedTuple):
 
     @property
     def argument(self) -> str:
-        return self.position.partition("[")[0]
+        return _argument(self.position)
+
+
+def _argument(position: str) -> str:
+    return position.partition("[")[0]
 
 
 def ports_of(label: str) -> list[Port]:
@@ -78,16 +81,16 @@ class Outline:
         self.names.append(name)
         return len(self.kinds) - 1
 
-    def connect(self, consumer: int, inputs: Iterable[tuple[str, int]]) -> None:
+    def connect(self, consumer: int, inputs: Sequence[tuple[str, int]]) -> None:
         """Gives a node all of its inputs, each as a position and a node."""
-        given = [(Port(position, 1), producer) for position, producer in inputs]
-        lists: defaultdict[str, set[int]] = defaultdict(set)
-        for port, producer in given:
-            if port.argument != port.position:
-                lists[port.argument].add(producer)
-        ports: defaultdict[int, list[str]] = defaultdict(list)
-        for port, producer in given:
-            ports[producer].append(f"{port.position}/{len(lists[port.argument]) or 1}")
+        lists: dict[str, set[int]] = {}
+        for position, producer in inputs:
+            if "[" in position:
+                lists.setdefault(_argument(position), set()).add(producer)
+        ports: dict[int, list[str]] = {}
+        for position, producer in inputs:
+            members = len(lists.get(_argument(position), ())) or 1
+            ports.setdefault(producer, []).append(f"{position}/{members}")
         for producer, each in ports.items():
             self.consumers.append(consumer)
             self.producers.append(producer)

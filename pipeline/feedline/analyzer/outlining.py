@@ -12,7 +12,6 @@ from feedline.graph.node import INFINITE, Node, Transform
 from feedline.graph.sites import assign_sites
 from feedline.operators.calling import Calls
 from feedline.operators.nested.inner import Flattening
-from feedline.operators.origin import Range
 from feedline.python.opaque import Opaque
 
 _UFUNCS = (
@@ -31,7 +30,6 @@ _COSTLY = frozenset(
     | {"pack", "unique"}
 )
 _ON_DISK = frozenset({"snapshot", "load"})
-_ANY_INPUT = Range(stop=0)
 
 
 def outline_of(root: Node, seed: int) -> Outline:
@@ -72,7 +70,7 @@ class _Prefix(NamedTuple):
 def _prefix(step: Node, inputs: list[_Prefix], seed: int, draws: bool) -> _Prefix:
     if step.only_tunes:
         return inputs[0]
-    own = [each[1:] for each in step_prints(step.map_inputs(lambda _: _ANY_INPUT))]
+    own = [each[1:] for each in step_prints(step, without=step.inputs)]
     works = isinstance(step, Calls) or step.op in _COSTLY or any(each.does_work for each in inputs)
     return _Prefix(
         digest([own, [each.digest for each in inputs], draws and [seed, step.site]], 24),
@@ -178,16 +176,20 @@ class _Primitives:
             joins_text = kind in ("+", "np.add") and call.spec.is_string
             commutes = kind in _COMMUTATIVE and not joins_text
             positions = ["_" if commutes else str(index) for index in range(len(call.args))]
-        given = [*zip(positions, call.args, strict=True), *call.kwargs.items()]
-        return [found for key, value in given for found in self._inputs(key, value, kind)]
+        found = []
+        for key, value in (*zip(positions, call.args, strict=True), *call.kwargs.items()):
+            found += self._inputs(key, value, kind)
+        return found
 
     def _inputs(self, position: str, template: Any, kind: str = "") -> list[tuple[str, int]]:
+        if isinstance(template, Expr):
+            return [(position, self._nodes[template])] if template in self._nodes else []
         found = []
         for place, leaf in _positions(position, template, kind in _UNORDERED):
             if isinstance(leaf, Lambda):
                 found += self._results(place, leaf.region)
-            elif isinstance(leaf, Expr) and leaf in self._nodes:
-                found.append((place, self._nodes[leaf]))
+            elif isinstance(leaf, Expr):
+                found += self._inputs(place, leaf)
         return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from feedline.elements.tree import Tree, map_tree
 from feedline.elements.values import as_array, as_element, frozen
 from feedline.expr import limits
 from feedline.expr.expression import (
+    CONTAINERS,
     Call,
     Choice,
     Expr,
@@ -32,7 +33,7 @@ from feedline.expr.expression import (
 )
 from feedline.expr.function import Function, number_sites
 from feedline.expr.limits import Unsupported
-from feedline.expr.primitive import DTYPES, FUNCTIONS, Macro, Primitive
+from feedline.expr.primitive import DTYPES, FUNCTIONS, Macro, Primitive, Slot
 from feedline.expr.rowwise import row_function, specialized
 from feedline.expr.stopping import check_room, check_wanted
 from feedline.expr.typing import (
@@ -94,16 +95,16 @@ class Builder:
 
     def plain(self, value: Any) -> Any:
         """A copy of a value with dtypes in place of their names, and lists in place of ranges."""
+        if type(value) not in CONTAINERS:
+            return self._plain_leaf(value)
+        self.spend_on(len(flatten(value)))
+        return substitute(value, self._plain_leaf)
 
-        def convert(leaf: Any) -> Any:
-            if isinstance(leaf, range):
-                self.spend_on(len(leaf[: limits.ITEMS + 1]))
-                return list(leaf)
-            return DTYPES.get(leaf.name, leaf) if isinstance(leaf, Name) else leaf
-
-        if parts_of(value) is not None:
-            self.spend_on(len(flatten(value)))
-        return substitute(value, convert)
+    def _plain_leaf(self, leaf: Any) -> Any:
+        if isinstance(leaf, range):
+            self.spend_on(len(leaf[: limits.ITEMS + 1]))
+            return list(leaf)
+        return DTYPES.get(leaf.name, leaf) if isinstance(leaf, Name) else leaf
 
     # Calls
 
@@ -121,25 +122,20 @@ class Builder:
             raise Unsupported(f"{label.strip('.=')}: {error}".lstrip(": ")) from None
 
     def _apply(self, primitive: Primitive, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        try:
-            bound = primitive.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            takes = ", ".join(primitive.signature.parameters)
-            raise TypeError(f"{error}; it takes {takes}") from None
-        for key, value in bound.arguments.items():
-            role, kind = primitive.role(key), primitive.signature.parameters[key].kind
-            role = "arrays" if role == "array" and kind.name == "VAR_POSITIONAL" else role
-            bound.arguments[key] = self._coerced(self.plain(value), role, key)
-        spec = primitive.rule(*bound.args, **bound.kwargs)
-        call = Call(primitive, bound.args, bound.kwargs, spec)
+        positional, named = primitive.slots(len(args), *kwargs)
+        given = dict(enumerate(args)) | kwargs
+        args = tuple([self._coerced(given[slot.given], slot) for slot in positional])
+        kwargs = {key: self._coerced(given[slot.given], slot) for key, slot in named.items()}
+        call = Call(primitive, args, kwargs, spec := primitive.rule(*args, **kwargs))
         if not call.inputs:
             return self._folded(call)
         limits.check_row_bytes(fixed_bytes(spec))
         return self.emit(call)
 
-    def _coerced(self, value: Any, role: str, key: str) -> Any:
-        if role == "array":
-            return value if value is None else self.array(value)
+    def _coerced(self, value: Any, slot: Slot) -> Any:
+        value, role = self.plain(value), slot.role
+        if role == "item" or (role == "array" and value is not None):
+            return self.array(value)
         if role == "arrays":
             if is_leaf(value):
                 value = self.call("list", value)
@@ -147,7 +143,7 @@ class Builder:
         if role == "dtype":
             return value if value is None else as_dtype(value)
         if role == "constant" and holes(value):
-            raise TypeError(f"`{key}` must be a constant")
+            raise TypeError(f"`{slot.parameter}` must be a constant")
         return value
 
     def array(self, value: Any) -> Any:
@@ -166,7 +162,7 @@ class Builder:
 
     def _folded(self, call: Call) -> Any:
         promised = fixed_bytes(call.spec)
-        read = sum(size_of(leaf) for leaf in flatten((call.args, call.kwargs)))
+        read = sum(map(size_of, call.leaves))
         self.spend(read >> 13, promised)
         if self._folding_seconds > limits.FOLDING_SECONDS:
             raise limits.past_limit("seconds of work on constants", limits.FOLDING_SECONDS)
@@ -181,8 +177,8 @@ class Builder:
 
     def emit(self, call: Call) -> Call:
         """Adds a call to the current region, unless the same one is there."""
-        self.spend(sum(map(size_of, flatten((call.args, call.kwargs)))) >> 14)
-        key = self._region, (call.primitive.name, template_key((call.args, call.kwargs)))
+        self.spend(sum(map(size_of, call.leaves)) >> 14)
+        key = self._region, call_key(call)
         if key in self._known and not call.primitive.random:
             return self._known[key]
         self._operations += 1
@@ -343,12 +339,20 @@ def _meeting(a: Any, b: Any) -> np.dtype[Any]:
     return dtype
 
 
-def template_key(value: Any) -> Any:
-    """A key that is equal for templates that are written alike."""
+def call_key(call: Call, values: Mapping[Expr, Any] = {}) -> Any:
+    """A key that is equal for calls that are written alike, with `values` for some expressions."""
+    arguments = [template_key(each, values) for each in (*call.args, *call.kwargs.values())]
+    return call.primitive.name, tuple(call.kwargs), *arguments
+
+
+def template_key(value: Any, values: Mapping[Expr, Any] = {}) -> Any:
+    if isinstance(value, Expr):
+        value = values.get(value, value)
+        return value if isinstance(value, Expr) else template_key(value)
     if (parts := parts_of(value)) is not None:
         keys = tuple(map(template_key, value)) if type(value) is dict else ()
-        return type(value), keys, tuple(map(template_key, parts))
-    if isinstance(value, np.ndarray | np.generic):
+        return type(value), keys, tuple([template_key(part, values) for part in parts])
+    if isinstance(value, (np.ndarray, np.generic)):
         content = repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
         return value.dtype, value.shape, hashlib.sha256(content).digest()
-    return type(value), repr(value) if isinstance(value, float | complex) else value
+    return type(value), repr(value) if isinstance(value, (float, complex)) else value

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from feedline.expr.primitive import Primitive
 
 _INLINE_DEPTH = 12
+CONTAINERS = frozenset({tuple, list, dict, slice})
 
 
 class Expr:
@@ -25,11 +26,8 @@ class Expr:
     spec: Any = None
     inputs: tuple[Expr, ...] = ()
     can_fail = False
-
-    @property
-    def regions(self) -> Sequence[Region]:
-        """The regions nested in it."""
-        return ()
+    regions: Sequence[Region] = ()
+    """Those nested in it."""
 
 
 class Parameter(Expr):
@@ -52,11 +50,11 @@ class Call(Expr):
         self, primitive: Primitive, args: tuple[Any, ...], kwargs: dict[str, Any], spec: Any
     ) -> None:
         self.primitive, self.args, self.kwargs, self.spec = primitive, args, kwargs, spec
-        self.inputs = _unique([*holes((args, kwargs)), *([KEY] if primitive.random else [])])
-
-    @property
-    def regions(self) -> Sequence[Region]:
-        return [arg.region for arg in self.kwargs.values() if isinstance(arg, Lambda)]
+        self.leaves = flatten((*args, *kwargs.values()))
+        self.operands = _expressions_among(self.leaves)
+        """Its arguments' expressions, as often as they occur."""
+        self.inputs = _unique([*self.operands, KEY] if primitive.random else self.operands)
+        self.regions = [arg.region for arg in kwargs.values() if isinstance(arg, Lambda)]
 
 
 class Choice(Expr):
@@ -64,11 +62,8 @@ class Choice(Expr):
 
     def __init__(self, condition: Expr, then: Region, otherwise: Region) -> None:
         self.condition, self.then, self.otherwise = condition, then, otherwise
+        self.regions = then, otherwise
         self.picks: list[Pick] = []
-
-    @property
-    def regions(self) -> Sequence[Region]:
-        return self.then, self.otherwise
 
     def seal(self, live: set[Expr]) -> None:
         self.picks = [pick for pick in self.picks if pick in live]
@@ -120,18 +115,15 @@ class Region:
         self._count_uses(results)
 
     def _count_uses(self, results: list[Expr]) -> None:
-        uses = Counter(results)
+        read = list(results)
         for statement in self.statements:
-            if isinstance(statement, Call):
-                uses.update(holes((statement.args, statement.kwargs)))
-            else:
-                uses[statement.inputs[0]] += 1
+            read += statement.operands if isinstance(statement, Call) else statement.inputs[:1]
             for region in statement.regions:
-                uses.update(region.captured * 2)
-        self.named = set()
+                read += region.captured * 2
+        uses, self.named = Counter(read), set()
         depth: dict[Expr, int] = {}
         for statement in self.statements:
-            deepest = 1 + max((depth.get(expr, 0) for expr in statement.inputs), default=0)
+            deepest = 1 + max([0] + [depth[expr] for expr in statement.inputs if expr in depth])
             if uses[statement] != 1 or deepest >= _INLINE_DEPTH:
                 self.named.add(statement)
             else:
@@ -199,11 +191,12 @@ def flatten(template: Any) -> list[Any]:
     """The leaves in order. Containers that share parts can be vast, so they are counted."""
     found, stack, visited = [], [template], 0
     while stack:
-        value = stack.pop()
-        if (parts := parts_of(value)) is None:
+        if (parts := parts_of(value := stack.pop())) is None:
             found.append(value)
         elif (visited := visited + len(parts)) > limits.ITEMS + 16:
             raise limits.past_limit("items in one value", limits.ITEMS)
+        elif CONTAINERS.isdisjoint(map(type, parts)):
+            found += parts
         else:
             stack += reversed(parts)
     return found
@@ -211,8 +204,12 @@ def flatten(template: Any) -> list[Any]:
 
 def holes(template: Any) -> list[Expr]:
     """The expressions in a template, in order, as often as they occur."""
+    return _expressions_among(flatten(template))
+
+
+def _expressions_among(leaves: list[Any]) -> list[Expr]:
     found: list[Expr] = []
-    for leaf in flatten(template):
+    for leaf in leaves:
         if isinstance(leaf, Expr):
             found.append(leaf)
         elif isinstance(leaf, Lambda):

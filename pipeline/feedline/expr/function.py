@@ -170,7 +170,10 @@ class Function:
     @cached_property
     def text(self) -> str:
         """Canonical lambda text, with large constants abbreviated."""
-        return Printer(abbreviate=True).function(self.parameters, self.region)
+        text, constants = self._printed
+        return (
+            Printer(abbreviate=True).function(self.parameters, self.region) if constants else text
+        )
 
     def to_spec(self) -> str | dict[str, Any]:
         """Lambda text, or that and the large arrays that it names."""

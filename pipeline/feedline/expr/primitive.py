@@ -6,15 +6,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
-from typing import Annotated, Any, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.elements.columns import Column
 from feedline.expr import limits
-from feedline.expr.expression import Call
+from feedline.expr.expression import Call, flatten
 
 # A rule's annotations say what its parameters take. Any other parameter takes a constant.
 Array: TypeAlias = Annotated[Any, "array"]
@@ -58,6 +58,15 @@ class Effort(IntEnum):
     """Its result is worth a place in the automatic cache."""
     DECODING = 4
     """It unpacks a compressed file."""
+
+
+class Slot(NamedTuple):
+    """Where one argument of a call goes."""
+
+    given: int | str
+    """Its position or its keyword in the call."""
+    parameter: str
+    role: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +114,24 @@ class Primitive:
     def role(self, parameter: str) -> str:
         marks = getattr(self.signature.parameters[parameter].annotation, "__metadata__", None)
         return marks[0] if marks else "constant"
+
+    @cached_property
+    def slots(self) -> Callable[..., tuple[list[Slot], dict[str, Slot]]]:
+        """`slots(count, *keywords)`: the positional and named arguments that such a call makes."""
+        return lru_cache(16)(self._slots)
+
+    def _slots(self, count: int, *keywords: str) -> tuple[list[Slot], dict[str, Slot]]:
+        parameters = self.signature.parameters
+        try:
+            bound = self.signature.bind(*range(count), **{key: key for key in keywords})
+        except TypeError as error:
+            raise TypeError(f"{error}; it takes {', '.join(parameters)}") from None
+        found = {}
+        for key, given in bound.arguments.items():
+            role = self.role(key)
+            role = "item" if type(given) is tuple and role in ("array", "arrays") else role
+            found |= {each: Slot(each, key, role) for each in flatten(given)}
+        return [found[each] for each in bound.args], {key: found[key] for key in bound.kwargs}
 
 
 Macro: TypeAlias = Callable[..., Any]

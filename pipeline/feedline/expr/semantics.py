@@ -75,7 +75,7 @@ def resolve(name: str) -> Any:
         return CONSTANTS[name]
     root = name.partition(".")[0]
     if root in _NAMESPACES or root == name:
-        if name in FUNCTIONS:
+        if name in FUNCTIONS or name in _NAMESPACES:
             return Name(name)
         if root in _NAMESPACES and any(known.startswith(f"{name}.") for known in FUNCTIONS):
             return Name(name)

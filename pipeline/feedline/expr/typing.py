@@ -1,7 +1,6 @@
 """The types of expressions and constants."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -76,9 +75,12 @@ def fixed_bytes(spec: Any) -> int:
 
     An empty axis counts as one, because a sum over it has the size of the others.
     """
-    if isinstance(spec, ArraySpec) and spec.is_fixed:
-        return prod(size or 1 for size in spec.shape or ()) * spec.storage.itemsize
-    return 0
+    if not isinstance(spec, ArraySpec) or not spec.is_fixed:
+        return 0
+    size = spec.storage.itemsize
+    for length in spec.shape or ():
+        size *= length or 1
+    return size
 
 
 def promoted(*values: Any) -> np.dtype[Any]:
@@ -95,6 +97,8 @@ def promoted(*values: Any) -> np.dtype[Any]:
 
 def broadcast(shapes: Sequence[Shape]) -> Shape:
     """The shape that these broadcast to, for every row on which they do."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         return None

@@ -1,5 +1,7 @@
 """Arguments as JSON, and back. What JSON lacks is tagged: `$tuple`, `$bytes`, `$array`..."""
 
+from __future__ import annotations
+
 import base64
 import hashlib
 import math
@@ -50,11 +52,13 @@ def encode(value: Any, binary: bool = False, special: Callable[[Any], Any] | Non
         return data if binary else base64.b64encode(data).decode()
 
     def form(value: Any) -> Any:
+        if value is None or type(value) in (str, int, bool):
+            return value
         if isinstance(value, np.ndarray | np.generic):
             return array_form(np.asarray(value), isinstance(value, np.generic))
         if isinstance(value, float) and not math.isfinite(value):
             return array_form(np.asarray(value), True)
-        if value is None or isinstance(value, str | int | float):
+        if isinstance(value, str | int | float):
             return value
         if isinstance(value, bytes):
             return {"$bytes": raw(value)}

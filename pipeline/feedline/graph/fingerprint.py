@@ -1,6 +1,7 @@
 """Digests of what decides a pipeline's output. Names and tuning are left out."""
 
 import hashlib
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import msgpack
@@ -20,8 +21,11 @@ def digest(value: Any, length: int = 32) -> str:
     return hashlib.sha256(msgpack.packb(value, unicode_errors="surrogatepass")).hexdigest()[:length]
 
 
-def step_prints(root: Node) -> list[StepPrint]:
-    """One for each step that has a bearing on the output, as they stand in the spec."""
+def step_prints(root: Node, without: Container[Node] = ()) -> list[StepPrint]:
+    """One for each step that has a bearing on the output, as they stand in the spec.
+
+    The steps in `without` are left out, with all that is upstream of them.
+    """
     prints: list[StepPrint] = []
     pending = [root]
 
@@ -32,7 +36,8 @@ def step_prints(root: Node) -> list[StepPrint]:
         return value.identity() if hasattr(value, "identity") else value.to_spec()
 
     while pending:
-        node = pending.pop()
+        if (node := pending.pop()) in without:
+            continue
         if isinstance(node, Transform):
             pending.append(node.input)
         if not node.only_tunes:

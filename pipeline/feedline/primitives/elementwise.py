@@ -14,7 +14,7 @@ from feedline.expr.builder import Builder
 from feedline.expr.expression import Call, Expr
 from feedline.expr.primitive import CONSTANTS, FUNCTIONS, Array, DType, Primitive, register, suspect
 from feedline.expr.typing import (
-    BOOL,
+    PythonSpec,
     broadcast,
     describe,
     dtype_of,
@@ -37,17 +37,15 @@ _OPERATORS = {
 }  # fmt: skip
 # These are correctly rounded, so neither layout nor NumPy's scalar arithmetic shows in a result.
 _EXACT = {*_OPERATORS.values(), "maximum", "minimum", "sqrt", "square", "floor", "ceil"} - {"power"}
+_WEAK = {"i": int, "f": float, "c": complex}
 _SPECIAL_POWERS = (-1, 0, 0.5, 1, 2)
 
 
 def _loop(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any) -> tuple[np.dtype[Any], ...]:
     """The dtypes in which NumPy computes: those of the operands, then the result's."""
-    kinds = [
-        type(example(o, ())) if is_python(o) and type_of(o) != BOOL else dtype_of(o)
-        for o in operands
-    ]
-    if all(isinstance(kind, type) for kind in kinds):
-        kinds = [dtype_of(operand) for operand in operands]
+    specs = list(map(type_of, operands))
+    weak = [_WEAK.get(spec.dtype.kind) if type(spec) is PythonSpec else None for spec in specs]
+    kinds = [(not all(weak) and kind) or spec.dtype for kind, spec in zip(weak, specs, strict=True)]
     try:
         return ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * ufunc.nin, dtype))
     except TypeError:
@@ -177,8 +175,9 @@ def _ufunc(name: str, ufunc: np.ufunc, python: Any = None) -> Primitive:
     def spec(operands: Sequence[Any], dtype: Any) -> ArraySpec:
         if python and all(map(is_python, operands)):
             return numbers.rule(python, operands)
-        shape = broadcast([shape_of(operand) for operand in operands])
-        if any(type_of(operand).is_string for operand in operands):
+        specs = list(map(type_of, operands))
+        shape = broadcast([each.shape for each in specs])
+        if any(each.is_string for each in specs):
             return strings.operator_rule(ufunc, python, operands, shape)
         result = _loop(ufunc, operands, dtype)[-1]
         try:

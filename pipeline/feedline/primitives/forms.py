@@ -1,6 +1,7 @@
 """What the rules and block forms of many primitives share."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -75,10 +76,15 @@ def example(value: Any, shape: tuple[int, ...] | None = None) -> Any:
     if not isinstance(value, Expr) and shape is None:
         return value
     spec = type_of(value)
-    one = spec.dtype.type("1").item() if spec.is_string else np.ones((), spec.dtype)[()]
+    one = _one(spec.dtype)
     if shape:
         return np.broadcast_to(np.array(one, spec.storage), shape)
     return one if type(spec) is ArraySpec else one.item()
+
+
+@lru_cache(maxsize=64)
+def _one(dtype: np.dtype[Any]) -> Any:
+    return dtype.type("1").item() if dtype.kind in "US" else np.ones((), dtype)[()]
 
 
 def arrayed(value: Any) -> Any:

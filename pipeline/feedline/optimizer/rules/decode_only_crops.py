@@ -3,6 +3,7 @@ from dataclasses import replace
 from feedline.elements.tree import leaves
 from feedline.expr.expression import Call, Expr, holes
 from feedline.expr.function import Function
+from feedline.expr.primitive import Effort
 from feedline.graph.node import Node
 from feedline.operators.mapping import Map
 from feedline.optimizer.setting import Setting
@@ -35,6 +36,8 @@ def decode_only_crops(node: Node, setting: Setting) -> Node | None:
 def _rewritten(node: Node, only_cropped: set[int]) -> Node:
     """`only_cropped` numbers the leaves of the node's output that nothing but crops will read."""
     if not isinstance(node, Map) or not isinstance(fn := node.fn, Function):
+        return node
+    if not only_cropped and fn.effort < Effort.COSTLY:
         return node
     pictures = _only_cropped(fn, only_cropped)
     given = {i for i, leaf in enumerate(leaves(fn.parameters)) if leaf in pictures}

@@ -1,8 +1,8 @@
 from typing import Any, NamedTuple
 
 from feedline.elements.spec import ArraySpec
-from feedline.expr.builder import template_key
-from feedline.expr.expression import Call, Expr, substitute
+from feedline.expr.builder import call_key
+from feedline.expr.expression import Call, Expr
 from feedline.expr.function import Function
 from feedline.expr.paths import by_path
 from feedline.expr.rewriting import Draft, checks_of, is_rewritable, needed_for
@@ -66,25 +66,21 @@ def _repeats(steps: list[_Step]) -> list[dict[Expr, _Value]]:
     taken: list[dict[Expr, _Value]] = []
     for index, (step, fn) in enumerate(steps):
         values: dict[Expr, Any] = {leaf: element[at] for at, leaf in by_path(fn.element).items()}
-
-        def valued(leaf: Any, values: dict[Expr, Any] = values) -> Any:
-            return values.get(leaf, leaf) if isinstance(leaf, Expr) else leaf
-
         repeats: dict[Expr, _Value] = {}
         for call in fn.region.statements:
             if not isinstance(call, Call) or call.primitive.random:
                 continue
-            arguments = template_key(substitute((call.args, call.kwargs), valued))
-            key = call.primitive.name, call.spec, arguments
+            key = call_key(call, values), call.spec
             values[call] = value = known.setdefault(key, _Value(index, call))
             if value.step < index and _pays(call):
                 repeats[call] = value
-        read = needed_for((fn.region.outputs, checks_of(fn)), repeats)
+        read = needed_for((fn.region.outputs, checks_of(fn)), repeats) if repeats else ()
         taken.append({call: value for call, value in repeats.items() if call in read})
         for value in taken[-1].values():
             value.last_read = index
         if isinstance(step, Map):
-            element = by_path(substitute(fn.region.outputs, valued))
+            outputs = by_path(fn.region.outputs).items()
+            element = {at: values.get(e, e) if isinstance(e, Expr) else e for at, e in outputs}
     return taken
 
 
