@@ -215,3 +215,10 @@ def test_a_cache_keeps_the_failures_that_a_skip_jumped_over(tmp_path):
     ds = rows.map(lambda row: row["n"]).skip(2990).cache()
     assert len(list(ds)) == 10
     assert len(list(ds.ignore_errors())) == 9
+
+
+@pytest.mark.parametrize("call", ["np.fft.rfft(x)", "np.convolve(x, x)"])
+def test_work_that_is_worth_caching_is_left_to_the_rank_that_needs_it(call):
+    ds = fl.Dataset.range(8).map("lambda n: np.ones(n + 1)").map(f"lambda x: {call}")
+    assert "cache_costly_results" in ds.plan.rewrites
+    assert ds.plan.steps_shared_out()
