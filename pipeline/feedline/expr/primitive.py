@@ -126,7 +126,7 @@ class Primitive:
             bound = self.signature.bind(*range(count), **{key: key for key in keywords})
         except TypeError as error:
             raise TypeError(f"{error}; it takes {', '.join(parameters)}") from None
-        found = {}
+        found: dict[int | str, Slot] = {}
         for key, given in bound.arguments.items():
             role = self.role(key)
             role = "item" if type(given) is tuple and role in ("array", "arrays") else role
