@@ -8,8 +8,11 @@ _SHORTEST = 8  # a shorter secret would garble ordinary words
 _PASSWORD = re.compile(
     r"(://[^\s/:\[]{0,256}:)(?:(?!\d*/)\S{0,512}(?=@)|(?!\d*(?:[^\w%]|$))[^\s/'\"]+)"
 )
+_LONE_USER = re.compile(r"(https?://)[^\s/:?@]{1,512}(?=@)")  # without a password, it is a token
+# Services name their secrets as they like, so any long value is taken for one.
 _PARAMETER = re.compile(
-    r"(?i)([?&][\w-]{0,32}(?:password|pwd|token|secret|signature|sig|credential|key)=)[^&\s'\"]+"
+    r"(?i)([?&](?:[\w-]{0,32}(?:password|pwd|token|secret|signature|sig|credential|key)="
+    r"|[\w-]{1,64}=(?=[^&\s'\"]{16})))[^&\s'\"]+"
 )
 
 _secrets: set[str] = set()
@@ -25,5 +28,5 @@ def hidden(text: str) -> str:
     for secret in tuple(_secrets):
         text = text.replace(secret, _MASK)
     if "://" in text:
-        text = _PASSWORD.sub(rf"\1{_MASK}", text)
+        text = _LONE_USER.sub(rf"\1{_MASK}", _PASSWORD.sub(rf"\1{_MASK}", text))
     return _PARAMETER.sub(rf"\1{_MASK}", text) if "?" in text else text
