@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import psutil
 
@@ -17,6 +18,20 @@ from feedline_wire import RunError
 _LARGEST_AT_ONCE = 4
 _OF_THE_MACHINE = 0.85
 _FRESH_SECONDS = 0.01
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LARGEST_FROM_HEAP, _KEPT_FREE = 1 << 25, 1 << 28  # faulting pages in again costs more than a step
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, each of which keeps its peak for good."""
+    if mallopt := _from_libc("mallopt"):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_FROM_HEAP)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)
+
+
+def _from_libc(name: str) -> Any:
+    return getattr(ctypes.CDLL(None), name, None) if sys.platform == "linux" else None
 
 
 def give_back_memory() -> None:
@@ -24,7 +39,7 @@ def give_back_memory() -> None:
     gc.collect()
     if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
         pool().release_unused()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if trim := _from_libc("malloc_trim"):
         trim(0)
 
 

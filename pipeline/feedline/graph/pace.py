@@ -8,10 +8,12 @@ from feedline.elements.block import Block
 
 BLOCK_BYTES = 1 << 23
 """Smaller blocks would suit the caches, but every NumPy call can hand the GIL to another thread."""
+MOST_BLOCK_BYTES = 2 * BLOCK_BYTES
 CHUNK_BYTES = 1 << 21
 """Of a file, read and decoded at once."""
 BLOCK_SECONDS = 0.02
 MOST_ROWS = 1 << 18
+_AMPLE_BYTES, _AMPLE_SECONDS = BLOCK_BYTES // 2, 0.003  # with both, hand-offs hardly count
 _FIRST_ROWS = 1
 _GROWTH = 8
 _SPARED_WEIGHT = 1 / 16
@@ -36,7 +38,7 @@ def discount(seconds: float) -> None:
 
 class Pace:
     def __init__(
-        self, limit: int | None = None, block_bytes: Callable[[], int] = lambda: BLOCK_BYTES
+        self, limit: int | None = None, block_bytes: Callable[[], int] = lambda: MOST_BLOCK_BYTES
     ) -> None:
         self.block_bytes = block_bytes
         self.limit = limit or MOST_ROWS
@@ -49,7 +51,12 @@ class Pace:
     def record(self, rows: int, nbytes: int, seconds: float = 0.0) -> None:
         """Learns from a block that was made from `rows` rows."""
         self.seconds_a_row, self.bytes_a_row = seconds / max(rows, 1), nbytes / max(rows, 1)
-        load = max(nbytes / self.block_bytes(), seconds / BLOCK_SECONDS, 1e-9)
+        ample = (
+            min(nbytes / _AMPLE_BYTES, seconds / _AMPLE_SECONDS)
+            if seconds
+            else nbytes / BLOCK_BYTES
+        )
+        load = max(ample, nbytes / self.block_bytes(), seconds / BLOCK_SECONDS, 1e-9)
         if load > 1 or rows >= self.rows:
             self.rows = max(1, min(int(rows / load), rows * _GROWTH, self.limit))
         else:  # a short block says little about a long one, whose fixed costs weigh less

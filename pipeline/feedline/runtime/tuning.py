@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from feedline.graph.arguments import Workers
-from feedline.graph.pace import BLOCK_BYTES
+from feedline.graph.pace import MOST_BLOCK_BYTES
 from feedline.runtime.budget import BUDGET
 from feedline.runtime.cores import CORES, crowding
 
@@ -39,7 +39,7 @@ def memory_share() -> int:
 def block_bytes() -> int:
     # Among many runs, each has few queues, and small blocks would spend the cores on hand-offs.
     blocks = 1 if CORES.is_crowded else 4
-    return min(max(memory_share() // blocks, _LEAST_BLOCK_BYTES), BLOCK_BYTES)
+    return min(max(memory_share() // blocks, _LEAST_BLOCK_BYTES), MOST_BLOCK_BYTES)
 
 
 class Cost(NamedTuple):

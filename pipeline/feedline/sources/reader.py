@@ -276,6 +276,7 @@ class FileSource(TaskSource, ListedSource):
         held: list[Chunk] = []
         rows = nbytes = 0
         most = 1 if pace.rows == 1 else _MOST_JOINED
+        enough = min(CHUNK_BYTES, pace.block_bytes())
 
         def release() -> Iterator[Chunk]:
             nonlocal rows, nbytes, most
@@ -291,14 +292,14 @@ class FileSource(TaskSource, ListedSource):
                     yield from release()
                     yield chunk
                     continue
-                size, small = chunk.records.size, len(chunk.records.data) < CHUNK_BYTES // 4
+                size, small = chunk.records.size, len(chunk.records.data) < enough
                 if held and not (
                     small and chunk.layout == held[0].layout and rows + size <= pace.limit
                 ):
                     yield from release()
                 held.append(chunk)
                 rows, nbytes = rows + size, nbytes + len(chunk.records.data)
-                if len(held) >= most or rows >= pace.limit or nbytes >= CHUNK_BYTES // 4:
+                if len(held) >= most or rows >= pace.limit or nbytes >= enough:
                     yield from release()
         except Exception:
             yield from release()  # what came before a failed read still arrives

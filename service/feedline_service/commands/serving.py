@@ -16,7 +16,7 @@ import typer
 from feedline.graph.scope import nothing_by_default
 from feedline_service.flags import Flag, flags_of, spelled
 from feedline_service.limits import Limits
-from feedline_service.memory import memory_ceiling
+from feedline_service.memory import memory_ceiling, share_one_heap
 from feedline_service.monitoring.logs import json_logs
 from feedline_service.server import Server, listening
 from feedline_service.settings import Settings
@@ -55,6 +55,7 @@ def _parameter(flag: Flag) -> inspect.Parameter:
 
 
 def _run(settings: Settings) -> None:
+    share_one_heap()
     with suppress(KeyboardInterrupt), json_logs(settings.log_level), listening(settings) as server:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         _allow_many_connections()
