@@ -61,6 +61,7 @@ def postgresql(folder: Path) -> Iterator[None]:
 
         if owner:
             shutil.chown(home, owner)
+            Path(home).chmod(0o711)  # root has no privilege in the contestants' namespaces
         run("initdb", "-U", "reader", "-A", "trust", "-N", "-E", "UTF8", "--no-locale")
         run("pg_ctl", "-l", "log", "-o", f"-h '' -k {home} -F", "--wait", "start")
         try:

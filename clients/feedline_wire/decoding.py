@@ -94,10 +94,13 @@ class Decoder:
         """Adds elements up to a message of another type, which it returns if that comes first."""
         if self._large:
             (head, loan), self._large = self._large, None
-            if self._repeats(head) and not self._repeated().has_large_array:
+            if not self._repeats(head):
+                return self._add(elements, head, loan, True)
+            if self._repeated().has_large_array:
+                elements.append(value_of(self._tree, loan, True))
+            else:
                 elements.extend(self._repeated().values(loan, 0, 0, 1))
-                return None
-            return self._add(elements, head, loan, True)
+            return None
         buffer = self._buffer
         while sizes := self._sizes():
             start, (head_size, body_size) = self._start, sizes

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import feedline as fl
+from feedline.environment import environment
 from feedline.graph.scope import Scope
 from feedline.sources import warm_up
 from feedline_service.monitoring.logs import logger
@@ -35,6 +36,7 @@ def warming() -> Iterator[None]:
 
 def _warm(stopped: threading.Event) -> None:
     try:
+        environment()
         Scope().call(_read_table)
         warm_up(stopped.is_set)
     except Exception as error:  # a pipeline that needs it will get the error itself

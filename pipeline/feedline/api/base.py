@@ -1,13 +1,13 @@
 """What every family of `Dataset` methods builds on."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Self
 
 from feedline.api.plan import Plan
 from feedline.graph.node import OPERATORS, Node, build
 from feedline.graph.options import Options
 from feedline.graph.scope import Scope, current_scope
+from feedline.remembering import cached_property
 
 
 class DatasetBase:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Self
 
 import feedline.operators
@@ -28,6 +27,7 @@ from feedline.graph.codec import SPEC_VERSION, decode, encode_steps
 from feedline.graph.node import operator_for, suggestion
 from feedline.graph.options import checked_options
 from feedline.operators.nested.calls import register_dataset_calls
+from feedline.remembering import cached_property
 from feedline_wire import AccessError, SpecError
 
 _SPEC_KEYS = ["name", "steps", "options", "version"]

@@ -1,7 +1,7 @@
 """A pipeline made ready to run."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from feedline.graph.arguments import INT64_MAX, as_integer, expected
@@ -15,6 +15,7 @@ from feedline.operators.demand import with_demands
 from feedline.operators.measuring import aggregators_of
 from feedline.optimizer.driver import check_assertions, optimize
 from feedline.optimizer.source_split import split_at_source
+from feedline.remembering import cached_property
 from feedline.runtime.places.batches import can_have_rows
 from feedline.runtime.places.checkpoint import Checkpoints, Mixture
 from feedline.runtime.places.evening import last_batches

@@ -32,7 +32,7 @@ class Picked(Dense):
         return len(self) * self.sources[0][:1].nbytes
 
     @cached_property
-    def array(self) -> NDArray[Any]:  # type: ignore[override]
+    def array(self) -> NDArray[Any]:
         model = self.sources[0]
         array = np.empty((len(self), *model.shape[1:]), model.dtype)
         edges = [0, *(np.flatnonzero(self.which[1:] != self.which[:-1]) + 1).tolist(), len(self)]
@@ -66,7 +66,7 @@ class _Batches(Dense):
         return self._picked.nbytes
 
     @cached_property
-    def array(self) -> NDArray[Any]:  # type: ignore[override]
+    def array(self) -> NDArray[Any]:
         return _folded(self._picked.array, self._size)
 
     def slice(self, start: int, stop: int) -> Dense:

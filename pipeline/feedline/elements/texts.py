@@ -31,7 +31,7 @@ class _TextBatches(Dense):
         return self._strings.nbytes
 
     @cached_property
-    def array(self) -> NDArray[Any]:  # type: ignore[override]
+    def array(self) -> NDArray[Any]:
         return frozen(self._made(0, len(self)))
 
     def _made(self, start: int, stop: int) -> NDArray[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import getitem, itemgetter
 from typing import Any
 
@@ -25,6 +25,7 @@ from feedline.expr.rowwise import RowProgram
 from feedline.expr.shortcut import Shortcut
 from feedline.expr.typing import element_spec, fixed_bytes, type_of
 from feedline.keys import Bits
+from feedline.remembering import cached_property
 
 
 class Function:

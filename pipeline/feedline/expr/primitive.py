@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from feedline.elements.columns import Column
 from feedline.expr import limits
 from feedline.expr.expression import Call, flatten
+from feedline.remembering import cached_property
 
 # A rule's annotations say what its parameters take. Any other parameter takes a constant.
 Array: TypeAlias = Annotated[Any, "array"]

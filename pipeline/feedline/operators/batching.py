@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from feedline.expr.typing import fixed_bytes
 from feedline.graph.arguments import INT64_MAX, Workers, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.node import UNKNOWN, Node, Transform
+from feedline.graph.pace import Pace
 from feedline.operators.feed import Feed
 from feedline.operators.mapping import Fused
 from feedline.operators.rowwise import RowWise, run_in_pieces
@@ -30,6 +31,9 @@ class Batching(Transform):
     batch_size: int = integer(minimum=1)
     drop_remainder: bool = flag(default=False)
     workers: Workers = derived(1)
+
+    enlarges: ClassVar[bool] = False
+    """Whether a batch can be much larger than its rows, so that a block of them is too many."""
 
     def assemble(self, rows: Block, offsets: Indices) -> Block:
         """A slot for each run of rows between two offsets."""
@@ -87,12 +91,15 @@ class Batching(Transform):
 
     def batches(self, ctx: Context, blocks: Iterator[Block]) -> Iterator[Block]:
         """The batches of these blocks. Each one's state is the cursor of its first row."""
-        tasks = self._gatherings(ctx, blocks)
+        pace = ctx.pace(self) if self.enlarges else None
+        tasks, work = self._gatherings(ctx, blocks, pace), partial(self._assembled, pace)
         if self.workers == 1:
-            return map(self._assembled, tasks)
-        return ctx.parallel(self, self._assembled, tasks, self.workers)
+            return map(work, tasks)
+        return ctx.parallel(self, work, tasks, self.workers)
 
-    def _gatherings(self, ctx: Context, blocks: Iterator[Block]) -> Iterator[list[Block]]:
+    def _gatherings(
+        self, ctx: Context, blocks: Iterator[Block], pace: Pace | None
+    ) -> Iterator[list[Block]]:
         """Pieces that make whole batches, or the last batch, or that end in a failure."""
         size, waiting, count, nbytes = self.batch_size, list[Block](), 0, 0
         with ctx.hold(self) as holding:
@@ -110,8 +117,9 @@ class Batching(Transform):
                             yield waiting
                             waiting, count = [], 0
                     stop = piece.rows - (piece.rows - start) % size
-                    if stop > start:
-                        yield [piece.slice(start, stop)]
+                    while start < stop:
+                        end = min(start + max(pace.rows // size, 1) * size, stop) if pace else stop
+                        yield [piece.slice(start, start := end)]
                     if stop < piece.rows:
                         waiting = [piece.slice(stop, piece.rows)]
                         count = piece.rows - stop
@@ -121,12 +129,15 @@ class Batching(Transform):
             if waiting and not self.drop_remainder:
                 yield waiting
 
-    def _assembled(self, pieces: list[Block]) -> Block:
+    def _assembled(self, pace: Pace | None, pieces: list[Block]) -> Block:
         if pieces[-1].failures:
             return pieces[-1].at(pieces[0].cursor)
         rows = concat_blocks(pieces)
         offsets = np.arange(0, rows.rows + 1, min(self.batch_size, rows.rows))
-        return self.assemble(rows, offsets).at(rows.cursor)
+        batches = self.assemble(rows, offsets)
+        if pace:
+            pace.record(rows.rows, batches.nbytes)
+        return batches.at(rows.cursor)
 
     def _one(self, rows: Block) -> Block:
         return self.assemble(rows, np.array([0, rows.rows]))

@@ -225,6 +225,8 @@ class PaddedBatch(Batching, op="padded_batch"):
     padding_values: Any = mirroring()
     plan: Tree = derived()
 
+    enlarges = True
+
     def prepare(self) -> Tree:
         self.settle(plan=Padding.plan(self.input.spec, self.padded_shapes, self.padding_values))
         return map_tree(lambda leaf: leaf.batch_spec(self.known_size), self.plan)

@@ -77,6 +77,8 @@ class DenseToSparseBatch(Batching, op="dense_to_sparse_batch"):
     )
     drop_remainder: bool = derived(False)
 
+    enlarges = True
+
     def prepare(self) -> Tree:
         spec = self.input.spec
         if not isinstance(spec, ArraySpec):

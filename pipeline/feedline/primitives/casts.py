@@ -76,7 +76,7 @@ class Converted(Dense):
         return len(self.source)
 
     @cached_property
-    def array(self) -> NDArray[Any]:  # type: ignore[override]
+    def array(self) -> NDArray[Any]:
         return self.source.astype(self.dtype, order="C")
 
 

@@ -5,12 +5,12 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 
 from feedline.graph.context import Holding
 from feedline.graph.node import Node
 from feedline.loading import load
+from feedline.remembering import cached_property
 from feedline.runtime.cores import local_ranks
 from feedline_wire import RunError, SpecError
 

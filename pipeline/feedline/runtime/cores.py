@@ -10,10 +10,11 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 
 from feedline.loading import load
 from feedline.python.usage import ON_WORKERS
+from feedline.remembering import cached_property
 from feedline_wire import SpecError
 
 _RANKS_ON_THIS_MACHINE = (

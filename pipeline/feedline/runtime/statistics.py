@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from feedline.graph.node import Node
 from feedline.graph.printing import describe
 from feedline.operators.mixing import Mixture
+from feedline.remembering import cached_property
 from feedline.runtime.cores import CORES, Account
 from feedline.runtime.meters import Meter, Tally, unbooked
 from feedline.runtime.model import Diagnosis, diagnose

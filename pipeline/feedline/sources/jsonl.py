@@ -7,7 +7,6 @@ Python's parser, line by line, which decides what each line means.
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import starmap
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from feedline.elements.tree import Tree, leaves
 from feedline.expr.outcome import Outcome
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.sources import lines
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, as_bytes, buffers_of

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
@@ -18,6 +17,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.graph.arguments import flag, integer
 from feedline.graph.context import Context
+from feedline.remembering import cached_property
 from feedline.sources.reader import ListedSource
 
 

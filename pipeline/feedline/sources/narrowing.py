@@ -1,10 +1,10 @@
 """Steps that make dicts, and do less work when only some of the keys are wanted."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Self
 
 from feedline.graph.node import Node
+from feedline.remembering import cached_property
 
 
 class Narrowable(Node):

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
@@ -17,6 +16,7 @@ from feedline.graph.context import Context
 from feedline.graph.fingerprint import digest, step_prints
 from feedline.graph.node import UNKNOWN, Node
 from feedline.graph.pace import CHUNK_BYTES
+from feedline.remembering import cached_property
 from feedline.sources.reader import Chunk, FileSource
 from feedline.sources.records import Records, are_large
 from feedline.sources.storage.index_files import RecordIndex, load_index, store_index

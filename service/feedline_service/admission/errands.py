@@ -6,13 +6,14 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar
 
 import anyio
 import anyio.to_thread
 
 from feedline.expr.stopping import checking
+from feedline.remembering import cached_property
 from feedline_service.limits import Limits
 from feedline_service.sending.outlets import Outlet
 from feedline_wire import TransportError

@@ -5,7 +5,6 @@ import socket
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -14,6 +13,7 @@ import feedline as fl
 from feedline.api.plan import Part, Plan
 from feedline.environment import differences, environment
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.runtime.sketches.offloading import Packet
 from feedline_service.monitoring.logs import log
 from feedline_service.pipelines.building import build_dataset

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import itemgetter
 from typing import Any
 
@@ -31,6 +31,7 @@ from feedline.operators.nested.reducing import only_element, taken_apart
 from feedline.operators.origin import Held
 from feedline.operators.splitting import row_spec
 from feedline.primitives.forms import example
+from feedline.remembering import cached_property
 from feedline_wire import SpecError
 
 MOST_STEPS = 200

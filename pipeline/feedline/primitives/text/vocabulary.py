@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import repeat, starmap
 from typing import Any
 
@@ -20,6 +20,7 @@ from feedline.primitives.attachments import Attachment, attached
 from feedline.primitives.library import entry_of, published, whole_number
 from feedline.primitives.text.hashing import buckets_of
 from feedline.primitives.text.items import as_numpy, forms_of, key_spec
+from feedline.remembering import cached_property
 from feedline_wire import DataError, SpecError
 
 _INFINITE = -1

@@ -22,7 +22,7 @@ from feedline.runtime.tuning import Tuner, memory_share
 from feedline.runtime.worker import Cancelled, check_cancelled, waiting
 from feedline_wire import FeedlineError
 
-WINDOW_BYTES = 1 << 26
+WINDOW_BYTES = 1 << 25
 _WINDOW_ROUNDS = 6  # ranks that keep pace are this far apart, counting their queues
 _BLOCK_OVERHEAD = 1024
 

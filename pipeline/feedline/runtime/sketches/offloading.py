@@ -12,7 +12,7 @@ import pickle
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +34,7 @@ from feedline.operators.cost import is_costly
 from feedline.operators.mapping import Filtering
 from feedline.operators.rowwise import RowWise
 from feedline.python.opaque import holds_datasets
+from feedline.remembering import cached_property
 from feedline.runtime.places.evening import Rounds, evened
 from feedline.runtime.sketches.postponing import Failures, Postponed, Postponer, labels_of
 from feedline.runtime.sketches.stand_ins import StandIn, finished

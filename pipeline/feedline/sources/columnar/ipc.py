@@ -7,13 +7,13 @@ from the messages' headers, which are FlatBuffers tables; Arrow decodes all the 
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.sources.columnar.layout import Layout, as_damage, check_values
 from feedline.sources.storage.stored import StoredFile
 from feedline.sources.storage.streams import Damaged

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from feedline.elements.segments import Indices, offsets_of
 from feedline.graph.pace import BLOCK_BYTES
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.sources.lines import is_ascii
 from feedline.sources.storage.stored import StoredFile
 from feedline.sources.storage.streams import Damaged

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.sources.columnar.layout import Extremes, Layout, as_damage, check_values
 from feedline.sources.columnar.statistics import Statistics, statistics_of
 from feedline.sources.storage.stored import StoredFile

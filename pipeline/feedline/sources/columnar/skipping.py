@@ -1,7 +1,7 @@
 """A Parquet source less the row groups and partitions that the filters after it would drop."""
 
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from feedline.graph.node import Node
 from feedline.graph.tasks import Task, TaskSource
 from feedline.loading import lazy
 from feedline.operators.mapping import Fused
+from feedline.remembering import cached_property
 from feedline.sources.columnar.layout import Extremes, Layout
 from feedline.sources.columnar.source import FromParquet
 from feedline.sources.columnar.verdicts import Range, Ranges, rejected

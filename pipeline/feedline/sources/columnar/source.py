@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from feedline.elements.segments import Indices
 from feedline.graph.fingerprint import digest
 from feedline.graph.pace import MOST_ROWS
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.sources.columnar import ipc, parquet
 from feedline.sources.columnar.layout import Layout, as_damage
 from feedline.sources.columnar.partitions import partitions_of

@@ -1,7 +1,6 @@
 """`from_csv`: a dict for each row of a table."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import flag, integer, text
+from feedline.remembering import cached_property
 from feedline.sources import lines
 from feedline.sources.csv.arguments import character, markers
 from feedline.sources.csv.cells import Style, convert

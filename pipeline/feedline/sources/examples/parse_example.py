@@ -1,6 +1,5 @@
 """`parse_example`: serialized tf.Example records to dicts of arrays."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from feedline.elements.spec import BYTES, ArraySpec, RaggedSpec
 from feedline.elements.tree import Tree
 from feedline.graph.context import Context
 from feedline.operators.rowwise import RowWise
+from feedline.remembering import cached_property
 from feedline.sources.examples.example_maps import infer
 from feedline.sources.examples.example_parser import ExampleParser, grouped, records_of, rows_of
 from feedline.sources.examples.features import Feature, as_features, features_argument, features_of

@@ -1,6 +1,5 @@
 """`parse_sequence_example`: serialized tf.SequenceExample records to two dicts."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from feedline.elements.spec import ArraySpec, RaggedSpec
 from feedline.elements.tree import Tree
 from feedline.graph.context import Context
 from feedline.operators.rowwise import RowWise
+from feedline.remembering import cached_property
 from feedline.sources.examples.example_maps import Maps, infer
 from feedline.sources.examples.example_parser import (
     ExampleParser,

@@ -1,7 +1,6 @@
 """The two kinds of Arrow column in an archive, and their contents as NumPy arrays."""
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from feedline.elements.segments import Indices, offsets_of, run_indices
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 
 pa = lazy("pyarrow")
 

@@ -1,7 +1,6 @@
 """How each kind of leaf is spread over the fields of an archive. The element spec decides it."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +12,7 @@ from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import TEXT, DatasetSpec, LeafSpec, RaggedSpec, SparseSpec, Typed
 from feedline.elements.tree import Tree, leaves, map_tree, paths, rebuild
 from feedline.loading import lazy
+from feedline.remembering import cached_property
 from feedline.sources.snapshots.fields import INT64, Field, FixedField, Part, Runs, RunsField
 from feedline_wire import Ragged, Sparse, SpecError
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cached_property
 from typing import Any
 
 from feedline.elements.block import Block
@@ -16,6 +15,7 @@ from feedline.graph.sites import assign_sites
 from feedline.graph.tasks import done
 from feedline.operators.shuffling import gather
 from feedline.python.probe import Probe
+from feedline.remembering import cached_property
 from feedline.sources.snapshots.archive import Archive, origins
 from feedline.sources.snapshots.keeper import SHOWN, Keeper, Recording
 from feedline.sources.snapshots.layout import Layout

@@ -5,13 +5,13 @@ import json
 import os
 import stat
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from io import FileIO
 from typing import Any, TypeVar
 
 from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import argument, expected
 from feedline.graph.scope import current_scope
+from feedline.remembering import cached_property
 from feedline.sources.ahead import side_by_side
 from feedline.sources.remote.store import Fetcher
 from feedline.sources.status import Status, retried

@@ -6,7 +6,7 @@ slot after its sound rows, which is a failure.
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from feedline.expr.outcome import Outcome
 from feedline.graph.arguments import Workers, count_or_auto, derived, flag, integer
 from feedline.graph.context import Context
 from feedline.graph.tasks import Task, TaskSource
+from feedline.remembering import cached_property
 from feedline.sources.ahead import ahead
 from feedline.sources.reader import ListedSource
 from feedline.sources.storage.streams import Damaged

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from feedline.elements.tree import Tree
 from feedline.graph.arguments import derived
 from feedline.graph.node import suggestion
 from feedline.graph.scope import current_scope
+from feedline.remembering import cached_property
 from feedline.sources.narrowing import Narrowable
 from feedline.sources.storage.listing import pin_key
 from feedline.sources.tables import arguments
