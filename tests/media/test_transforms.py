@@ -6,6 +6,7 @@ from PIL import Image, ImageEnhance
 from scipy import ndimage
 
 import feedline as fl
+from feedline.primitives.image.tensors import _Normalizer
 from tests.support.calling import assert_equal, in_every_way
 from tests.support.pictures import picture
 
@@ -197,3 +198,15 @@ def test_normalize_without_arguments_divides_by_255(shape):
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     (batch,) = fl.Dataset.from_list([pixels] * 3).map(lambda x: fl.image.normalize(x)).batch(3)
     np.testing.assert_allclose(batch, np.stack([pixels / 255] * 3), rtol=1e-6)
+
+
+@pytest.mark.parametrize("layout", ["HWC", "CHW"])
+@pytest.mark.parametrize("mean", [0.4, [0.1, 0.5, 0.7]])
+def test_large_batches_are_normalized_to_the_same_bits_as_single_pictures(layout, mean):
+    pixels = np.random.default_rng(0).integers(256, size=(48, 101, 131, 3), dtype=np.uint8)
+    fn = f"lambda x: fl.image.normalize(x[:, ::-1], {mean}, 0.3, {layout!r})"
+    (batch,) = fl.Dataset.from_tensor_slices(pixels).map(fn).batch(48)
+    singles = [fl.image.normalize(x[:, ::-1], mean, 0.3, layout) for x in pixels]
+    np.testing.assert_array_equal(batch, singles)
+    whole = _Normalizer(pixels[0], mean, 0.3, layout).stacked(pixels[:, :, ::-1])
+    np.testing.assert_array_equal(whole, singles)

@@ -135,3 +135,13 @@ def test_ranks_and_resume(read):
         batch["a"].tolist() for batch in dataset.iterate(resume=iterator.state_dict())
     ] == whole[1:]
     iterator.close()
+
+
+@pytest.mark.parametrize("second", ["2024-01-02T00:00:00", "2024-01-02T01:00:00+01:00"])
+def test_times_keep_their_nanoseconds(tmp_path, second):
+    (path := tmp_path / "times.csv").write_text(
+        f"at,n\n2024-01-01T00:00:00.12345678,1\n{second},2\n"
+    )
+    (batch,) = fl.Dataset.from_csv(path, types={"at": "datetime64[ns]"}).batch(2)
+    expected = np.array(["2024-01-01T00:00:00.123456780", "2024-01-02"], "datetime64[ns]")
+    np.testing.assert_array_equal(batch["at"], expected)

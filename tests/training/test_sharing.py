@@ -1,11 +1,13 @@
 import functools
 import itertools
+import threading
 
 import numpy as np
 import pytest
 
 import feedline as fl
 from feedline.runtime.budget import BUDGET
+from feedline.runtime.cores import CORES, Cores
 from feedline.runtime.places.place import Place, Reader
 from feedline.runtime.readers import sharing
 from feedline.runtime.worker import Cancelled
@@ -32,7 +34,12 @@ def shared(ds, **how):
     return run, itertools.chain.from_iterable(block.elements() for block in iter(run.next, None))
 
 
-def test_a_stalled_or_late_reader_misses_nothing_and_holds_nobody_up(monkeypatch):
+@pytest.fixture(params=["among few runs", "among many runs"])
+def company(request, monkeypatch):
+    monkeypatch.setattr(Cores, "is_crowded", "many" in request.param)
+
+
+def test_a_stalled_or_late_reader_misses_nothing_and_holds_nobody_up(monkeypatch, company):
     monkeypatch.setattr(sharing, "WINDOW_BYTES", 1 << 20)
     ds = fl.Dataset.range(30_003).shuffle(100).map(lambda x: np.full(250, x)).batch(10)
     ds = ds.with_options(max_block_rows=50)
@@ -49,7 +56,23 @@ def test_a_stalled_or_late_reader_misses_nothing_and_holds_nobody_up(monkeypatch
     until(lambda: BUDGET.queued <= before)
 
 
-def test_the_run_outlives_the_reader_that_began_it():
+def test_a_stream_that_gives_nothing_stops_with_its_last_reader(company):
+    ds = fl.Dataset.range(2**60).filter(lambda x: x * x == 2)
+    runs, threads = len(CORES.runs), settled(threading.active_count)
+    (first, _), (second, _) = shared(ds), shared(ds)
+
+    def read():
+        return second.counters()[0]["elements"] if second.counters() else 0
+
+    until(read)
+    first.close()
+    so_far = read()
+    until(lambda: read() > so_far + 10**6)
+    second.close()
+    until(lambda: len(CORES.runs) <= runs and threading.active_count() <= threads)
+
+
+def test_the_run_outlives_the_reader_that_began_it(company):
     ds = fl.Dataset.range(10**12).map(lambda x: x + 1, 2).batch(1000)
     (first, ones), (second, others) = shared(ds), shared(ds)
     assert next(ones)[0] == next(others)[0] == 1

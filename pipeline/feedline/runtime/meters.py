@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _BRIEF_SECONDS, _LONG_SECONDS = 5e-5, 2e-3
 # A thread that makes this many switches in so short a time then estimates for a multiple of it.
-_SAMPLED_SWITCHES, _HURRIED_SECONDS, _ESTIMATED_FOR = 64, 0.05, 9
+_SAMPLED_SWITCHES, _HURRIED_SECONDS, _ESTIMATED_FOR = 64, 0.05, 19
 
 
 @dataclass(slots=True, eq=False)
@@ -189,8 +189,7 @@ class Metered:
     def __next__(self) -> Block:
         meter = self._meter
         if self._gave_at and not meter.queues:
-            idle = perf_counter() - self._gave_at
-            meter.blocked.seconds += idle
+            meter.blocked.seconds += perf_counter() - self._gave_at
         block: Block = as_input(meter.serial, next, self._blocks)
         if not self._is_output:
             return block

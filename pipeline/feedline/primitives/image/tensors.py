@@ -12,10 +12,13 @@ from feedline.expr import limits
 from feedline.expr.expression import Call
 from feedline.expr.primitive import Array, Primitive, when_fixed
 from feedline.expr.typing import describe, dtype_of, shape_of
+from feedline.loading import lazy
 from feedline.primitives.image.pictures import Pixels
 from feedline.primitives.library import function, one_of
 from feedline_wire import DataError, SpecError
 from feedline_wire.memory import BufferPool
+
+kernels = lazy("feedline.primitives.image.kernels")
 
 _CACHED_VALUES = 1 << 16  # worked on at once, so that the later passes find them in the cache
 _LONG_AXIS = 1 << 14  # values
@@ -70,8 +73,24 @@ class _Normalizer:
         shape = pictures[0].shape
         if len(self._gain) not in (1, shape[-1]):
             raise DataError(f"`mean` and `std` are for {len(self._gain)} channels, found {shape}")
+        moved = (*shape[:-3], shape[-1], *shape[-3:-1]) if self._planar else shape
+        result = self._allocated((len(pictures), *moved))
+        is_large = result.nbytes >= _POOLED_FROM and pictures[0].size >= _LONG_AXIS
+        if is_large and pictures[0].dtype == np.uint8 and shape[2:] == (3,):
+            self._fill_by_kernel(pictures, result)
+        else:
+            self._fill(pictures, result)
+        return result
+
+    def _fill_by_kernel(self, pictures: Any, result: Pixels) -> None:
+        scale = kernels.scale_to_planes if self._planar else kernels.scale
+        gain, bias = (np.tile(np.resize(each, 3), 256) for each in (self._gain, self._bias))
+        for picture, target in zip(pictures, result, strict=True):
+            scale(picture.ravel(), gain, bias, target.ravel())
+
+    def _fill(self, pictures: Any, result: Pixels) -> None:
+        shape = pictures[0].shape
         if self._planar:
-            shape = (*shape[:-3], shape[-1], *shape[-3:-1])
             gain, bias = self._gain[:, None, None], self._bias[:, None, None]
         else:  # several lines of factors: NumPy is slow on a short last axis
             line = max(prod(shape[-2:]) if len(shape) > 2 else shape[-1], len(self._gain))
@@ -79,7 +98,6 @@ class _Normalizer:
             together = next(n for n in range(most, 0, -1) if lines % n == 0)
             repeats = together * line // len(self._gain)
             gain, bias = np.tile(self._gain, repeats), np.tile(self._bias, repeats)
-        result = self._allocated((len(pictures), *shape))
         step = max(_CACHED_VALUES // max(pictures[0].size, 1), 1)
         for start in range(0, len(pictures), step):
             source = pictures[start : start + step] if step > 1 else pictures[start]
@@ -88,7 +106,6 @@ class _Normalizer:
             target = target if self._planar else target.reshape(-1, len(gain))
             target *= gain
             target += bias
-        return result
 
     def _allocated(self, shape: tuple[int, ...]) -> Pixels:
         nbytes = 4 * prod(shape)

@@ -181,7 +181,7 @@ def convert(binary: Any, target: Target, style: Style) -> tuple[Column, dict[int
         return text_column(binary, target)
     if target.dtype.kind == "M":
         strings, unreadable = lines.as_strings(_without(binary, style.markers))
-        values = parse_times(strings, style.date_format)
+        values = parse_times(strings, target.dtype, style.date_format)
         gaps = strings.is_null().to_numpy(zero_copy_only=False)
         traits, misfit = np.where(gaps, EMPTY, WORD), np.isnat(values) & ~gaps
         traits[unreadable] = UNREADABLE

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from feedline.sources.kernels.base import (
+from feedline.compiling import (
     BOOL,
     BYTES,
     INT,

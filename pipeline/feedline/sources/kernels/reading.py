@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from feedline.sources.kernels.base import INT, INTS, kernel, writes
+from feedline.compiling import INT, INTS, kernel, writes
 from feedline.sources.kernels.tfrecord import FOOTER, HEADER, length_at
 from feedline.sources.storage.scattering import CAN_SCATTER
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.sources.kernels.base import BYTES, INT, INTS, kernel, reads, writes
+from feedline.compiling import BYTES, INT, INTS, kernel, reads, writes
 from feedline.sources.kernels.example import FIRST, MALFORMED, SECOND, field, map_entry
 
 FEATURES, FEATURE_LISTS = FIRST, SECOND

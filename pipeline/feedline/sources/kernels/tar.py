@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.sources.kernels.base import (
+from feedline.compiling import (
     BYTES,
     INTS,
     byte,

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from feedline.sources.kernels.base import (
+from feedline.compiling import (
     BYTES,
     INT,
     INTS,

@@ -260,7 +260,7 @@ def _dense_column(array: Any, target: Target) -> tuple[Dense, dict[int, str]]:
         column, misfits = _dense_column(numbers, target)
         return column, misfits | no_numbers
     if dtype.kind == "M" and text_family(type) == "str":
-        values = parse_times(array)
+        values = parse_times(array, dtype)
         misfit = np.isnat(values)
     elif pa.types.is_primitive(type) > pa.types.is_null(type) or pa.types.is_decimal(type):
         values, misfit = _numbers(array)
