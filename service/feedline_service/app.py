@@ -20,7 +20,7 @@ from feedline_service.service import Service
 
 
 def create_app(service: Service, sessions: Sessions) -> FastAPI:
-    app = FastAPI(title="Feedline", redoc_url=None)
+    app = FastAPI(title="Feedline", docs_url=None, redoc_url=None)
     app.state.service = service
     app.add_middleware(RequireToken, tokens=service.tokens)
     app.add_middleware(SignIn, sessions=sessions)

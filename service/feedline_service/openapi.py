@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
 
 from feedline.graph.schema import spec_schema
 from feedline_wire.framing import MEDIA_TYPE
@@ -30,8 +31,20 @@ _REFUSED = {
     ]
 }
 
+# Pinned by hash, as the page shares its origin with the status page and is given tokens.
+_SWAGGER = "https://cdn.jsdelivr.net/npm/swagger-ui-dist@5.36.0"
+_DOCS_PAGE = f"""<!doctype html><meta charset="utf-8"><title>Feedline's API</title>
+<link rel="stylesheet" href="{_SWAGGER}/swagger-ui.css" crossorigin
+ integrity="sha384-z/AtSaOHGn5MJ5auAHXUypohywlIWLBZo1jeGmhdpVIbCnFhxAH92cwdV41oyINc">
+<div id="api"></div>
+<script src="{_SWAGGER}/swagger-ui-bundle.js" crossorigin
+ integrity="sha384-fUpRgC19yPykTqzdrUbdAg8NTiu16NEKf9U12J+IJWCg8/1mEI8f2+PEIz60Wyd+"></script>
+<script>SwaggerUIBundle({{url: "openapi.json", dom_id: "#api", validatorUrl: null}})</script>
+"""
+
 
 def describe_api(app: FastAPI) -> None:
+    app.add_route("/docs", lambda _: HTMLResponse(_DOCS_PAGE), include_in_schema=False)
     describe_routes = app.openapi
 
     @cache

@@ -148,9 +148,16 @@ def test_a_large_spec_reaches_the_other_replica_and_is_freed(pair, tmp_path):
 def test_trainers_outlast_the_database_and_its_password_stays_unseen(postgres, pair):
     client = pair[0].client(deadline=0)
     stream = client.stream(client.register(fl.Dataset.range(3), name="three")["id"])
+
+    def metrics():
+        with pair[0].http() as http:
+            return http.get("/metrics").raise_for_status().text
+
+    metrics()
     postgres.crash()
     try:
         assert list(stream) == list(stream) == [0, 1, 2]
+        assert 'pipeline="three"' in metrics()
         with pytest.raises(TransportError, match="the catalog postgresql://127") as raised:
             client.register(fl.Dataset.range(4))
     finally:

@@ -91,7 +91,8 @@ def test_a_wrong_tokenizer_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", ["tokenize", "lookup"])
 def test_a_changed_file_is_another_pipeline(name, tmp_path):
-    save(path := tmp_path / "file")
+    path = tmp_path / "file"
+    save(path) if name == "tokenize" else path.write_text("a\nb\n")
     steps = [
         {"op": "from_list", "elements": TEXTS},
         {"op": "map", "fn": f"lambda s: fl.text.{name}(s, {str(path)!r})"},
@@ -104,7 +105,7 @@ def test_a_changed_file_is_another_pipeline(name, tmp_path):
     pins, before = {}, built()
     expected, state = [row.tolist() for row in built(pins)], iter(before).state_dict()
     assert built().plan.fingerprint == before.plan.fingerprint
-    save(path, merges=2)
+    save(path, merges=2) if name == "tokenize" else path.write_text("a\nb\nc\n")
     assert [row.tolist() for row in before] == expected
     with pytest.raises(fl.CheckpointError, match="step 2"):
         built().iterate(resume=state)

@@ -1,5 +1,6 @@
 """Past a limit comes a quick refusal that names its setting."""
 
+import contextlib
 import json
 import socket
 import threading
@@ -184,6 +185,20 @@ def test_a_request_past_its_time():
         pytest.raises(TooLargeError, match="--max-work-seconds"),
     ):
         client.register({"steps": [source, *[long] * 99]})
+
+
+def test_a_pipeline_is_built_again_even_if_each_reader_gives_up_first(tmp_path):
+    source, long = mapping("sum(x + i for i in range(3000))")["steps"]
+    with feedline_service.serve(state=tmp_path) as client:
+        id = client.register({"steps": [source, *[long] * 5]})["id"]
+    with feedline_service.serve(state=tmp_path) as client:
+        url, headers = f"{client.url}/pipelines/{id}", {"Authorization": f"Bearer {client.token}"}
+
+        def is_answered():
+            with contextlib.suppress(httpx.ReadTimeout):
+                return httpx.get(f"{url}/stats", headers=headers, timeout=0.1).is_success
+
+        until(is_answered)
 
 
 def test_a_preview_past_its_size(client):

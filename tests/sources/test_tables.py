@@ -5,6 +5,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest

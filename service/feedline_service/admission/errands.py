@@ -2,10 +2,10 @@
 
 import asyncio
 import math
-import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,7 +13,6 @@ import anyio
 import anyio.to_thread
 
 from feedline.expr.stopping import checking
-from feedline.remembering import cached_property
 from feedline_service.limits import Limits
 from feedline_service.sending.outlets import Outlet
 from feedline_wire import TransportError
@@ -30,15 +29,21 @@ class _Stopped(BaseException):
     """Unwinds an errand. Operators must not take it for an element's failure."""
 
 
-def _unlock_cached_properties() -> None:
-    """Before Python 3.12, all instances of a class share one lock for such a property, so one
-    slow survey of a table would hold up every other.
-    """
-    modules = [each for name, each in sys.modules.copy().items() if name.startswith("feedline.")]
-    for kind in (v for each in modules for v in vars(each).copy().values() if isinstance(v, type)):
-        for member in vars(kind).values() if kind.__module__.startswith("feedline.") else ():
-            if isinstance(member, cached_property) and "lock" in vars(member):
-                vars(member)["lock"] = nullcontext()
+class _OnThread(threading.local):
+    outlasts_sender = False
+
+
+_thread = _OnThread()
+
+
+@contextmanager
+def outlasting_its_sender() -> Iterator[None]:
+    """For work that the sender's next try will need, and might never wait long enough for."""
+    _thread.outlasts_sender = True
+    try:
+        yield
+    finally:
+        _thread.outlasts_sender = False
 
 
 class Errands:
@@ -52,7 +57,6 @@ class Errands:
         # The ranks of a large job arrive together, and a thread for each would hog the GIL.
         self._starting = asyncio.Semaphore(_STARTING_AT_ONCE)
         self._slow: set[_Errand] = set()
-        _unlock_cached_properties()
 
     async def run(self, outlet: Outlet, work: Callable[..., T], *args: Any) -> T:
         """The work's result. It stops when the connection is lost or its time is used up."""
@@ -89,7 +93,7 @@ class _Errand:
     def _check(self) -> None:
         if time.monotonic() < self._due:
             return
-        if self.is_abandoned or self._outlet.lost.is_set():
+        if (self.is_abandoned or self._outlet.lost.is_set()) and not _thread.outlasts_sender:
             raise _Stopped(TransportError("the request's sender has left"))
         used = time.thread_time() - self._began
         if used > self._limits.max_work_seconds:

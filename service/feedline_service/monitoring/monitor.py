@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from starlette.requests import HTTPConnection
 
@@ -31,6 +32,8 @@ _STREAM_ID, _RECONNECTS = re.compile(r"[0-9a-zA-Z_-]{1,64}"), re.compile(r"[0-9]
 class Monitor:
     def __init__(self) -> None:
         self.watches: OrderedDict[str, Watch] = OrderedDict()
+        self.descriptions: list[dict[str, Any]] = []
+        """Of all pipelines, as the catalog last gave them."""
         self._sampled: dict[Watch, int] = {}
         """With the number of its live readers."""
 

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import feedline as fl
 from feedline.analyzer.outlining import outline_of
 from feedline.elements.spec import spec_to_json
+from feedline_service.admission.errands import outlasting_its_sender
 from feedline_service.bodies import parse_body, parse_spec
 from feedline_service.catalog import Catalog, Registration, Stored
 from feedline_service.monitoring.logs import logger
@@ -100,7 +101,7 @@ class Registry:
         """Built once, though all ranks of a job arrive together when their replica has died."""
         with self._lock:
             building = self._building.setdefault(id, threading.Lock())
-        with building:
+        with building, outlasting_its_sender():
             if pipeline := self._built.get(id):
                 return pipeline
             body, pins = self.catalog.stored(id)

@@ -1,6 +1,7 @@
 """Statistics, metrics and the status page."""
 
 import socket
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -15,7 +16,7 @@ from feedline_service.monitoring.watches import Readings
 from feedline_service.routes.common import Served, errand, json_response
 from feedline_service.sending.streaming import on_thread
 from feedline_service.service import Service
-from feedline_wire import SpecError
+from feedline_wire import SpecError, TransportError
 
 router = APIRouter()
 
@@ -78,12 +79,12 @@ async def report(id: str, stream: str, request: Request, service: Served) -> Res
 
 
 async def _all_readings(service: Service) -> tuple[list[dict[str, Any]], dict[str, Readings]]:
-    watched = set(service.monitor.watches)
-    descriptions = await on_thread(service.registry.catalog.describe)
-    ids = [description["id"] for description in descriptions]
-    for id in watched.difference(ids):  # deleted through another replica
-        service.monitor.forget(id)
-    return descriptions, service.monitor.readings(ids)
+    monitor, watched = service.monitor, set(service.monitor.watches)
+    with suppress(TransportError):  # streams outlast the database's absence, so their figures do
+        monitor.descriptions = await on_thread(service.registry.catalog.describe)
+        for id in watched - {each["id"] for each in monitor.descriptions}:
+            monitor.forget(id)  # deleted through another replica
+    return monitor.descriptions, monitor.readings([each["id"] for each in monitor.descriptions])
 
 
 def _replica(request: Request) -> str:

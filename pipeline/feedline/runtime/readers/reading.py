@@ -68,6 +68,11 @@ class RankRun(Run[T]):
 
         super().__init__(packages, meter, tuner, on_end=source.close)
 
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._source, Following):  # its worker may be busy for the other readers
+            self._source.close()
+
     @property
     def knows_its_start(self) -> bool:
         """If not, only a delivery's checkpoint is right: the run may start among batches that were
