@@ -210,3 +210,12 @@ def test_large_batches_are_normalized_to_the_same_bits_as_single_pictures(layout
     np.testing.assert_array_equal(batch, singles)
     whole = _Normalizer(pixels[0], mean, 0.3, layout).stacked(pixels[:, :, ::-1])
     np.testing.assert_array_equal(whole, singles)
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 3), (7, 13, 3)])
+@pytest.mark.parametrize("scale", ["x", "x.astype('float32') / 255"])
+def test_small_pictures_are_jittered_alike_in_any_block(shape, scale):
+    pixels = np.random.default_rng(0).integers(256, size=(300, *shape), dtype=np.uint8)
+    fn = f"lambda x: fl.image.color_jitter({scale}, 0.4, 0.4, (0.5, 1.5), 0.1)"
+    ds = fl.Dataset.from_tensor_slices(pixels).map(fn).with_options(seed=3)
+    np.testing.assert_array_equal(list(ds), list(ds.with_options(max_block_rows=1)))

@@ -34,6 +34,8 @@ _OPEN, _CLOSE, _SPACE = b"{} "
 MOST_KEYS = 4096
 _FIRST_LINES = 64  # from which the kinds are guessed that Arrow then tries on the rest
 _PARSED_AT_ONCE = 1 << 18  # bytes; Arrow's notes on them then stay in the cache
+_FEWEST_PARSED = 512  # lines at once, as each column has a cost for each such step
+_WORTH_ARROW = 1 << 12  # bytes
 _MOST_CELLS = 1 << 23  # in one step: many rare keys would multiply the memory that lines take
 
 
@@ -102,7 +104,8 @@ class FromJsonl(Table, FileSource, op="from_jsonl"):
             )
 
     def _kind_of(self, records: Records, so_far: Kind) -> tuple[Kind, dict[int, str]]:
-        if so_far.type == STRUCT and records.size * len(so_far.parts) <= _MOST_CELLS:
+        cells = records.size * len(so_far.parts)
+        if so_far.type == STRUCT and len(records.data) >= _WORTH_ARROW and cells <= _MOST_CELLS:
             wanted = {name: part for name, part in so_far.parts.items() if self.wants(name)}
             # Skipping the other columns would also skip new fields inside the wanted ones.
             skips_others = len(wanted) == len(self.columns or ()) and STRUCT not in repr(wanted)
@@ -197,11 +200,12 @@ def _by_arrow(records: Records, type: Any, skips_others: bool) -> dict[str, Any]
     # Arrow may free its input on a thread of its own, which must never need the GIL: so a copy.
     text = pa.allocate_buffer(offsets[-1] - offsets[0])
     as_bytes(text)[:] = array[offsets[0] : offsets[-1]]
-    longest = int(np.diff(offsets).max())
+    longest, usual = int(np.diff(offsets).max()), len(text) // records.size
+    step = max(2 * longest, _PARSED_AT_ONCE, min(_FEWEST_PARSED * usual, len(text)))
     try:
         table = pa_json.read_json(
             pa.BufferReader(text),
-            pa_json.ReadOptions(use_threads=False, block_size=max(2 * longest, _PARSED_AT_ONCE)),
+            pa_json.ReadOptions(use_threads=False, block_size=step),
             pa_json.ParseOptions(
                 pa.schema(type), unexpected_field_behavior="ignore" if skips_others else "error"
             ),

@@ -22,9 +22,11 @@ from feedline.primitives.image.decoding import (
     upright_size,
 )
 from feedline.primitives.image.pictures import (
+    SMALL_PICTURE,
     Box,
     Pixels,
     Undecoded,
+    are_small,
     channels_of,
     check_size,
     draws,
@@ -43,7 +45,6 @@ cv2 = lazy("cv2")
 
 _TRIES = 10
 _MOST_PADDING = 1 << 12
-_SMALL_PICTURE = 1 << 14  # values; below it, a call for each picture costs more than its pixels
 
 
 def _resize_rule(
@@ -110,17 +111,8 @@ def center_crop(image: Array, size: Loose) -> Pixels:
     return _cut(image, _centered(image.shape, *map(int, sides(size))))
 
 
-def _small(image: Any, seed: Any) -> bool:
-    """Whether a block of pictures is best done at once."""
-    return (
-        isinstance(image, Dense)
-        and isinstance(seed, Dense)
-        and image.array[0].size <= _SMALL_PICTURE
-    )
-
-
 def _random_crops(image: Any, size: Any, seed: Any = None) -> Column | None:
-    if not _small(image, seed):
+    if not are_small(image, seed):
         return None
     shape = sides(size) + image.array.shape[3:]
     windows = sliding_window_view(image.array, (1, *shape))
@@ -244,7 +236,7 @@ def _random_flip_rule(image: Any, p: Any) -> ArraySpec:
 def _random_flips(
     image: Any, vertical: bool = False, p: float = 0.5, seed: Any = None
 ) -> Column | None:
-    if not _small(image, seed):
+    if not are_small(image, seed):
         return None
     chosen, pictures = draws(seed.array, 1)[:, 0] < p, image.array.copy()
     pictures[chosen] = np.flip(pictures[chosen], 1 if vertical else 2)
@@ -280,7 +272,7 @@ def _padded(pictures: Pixels, padding: Any, mode: Any, fill: Any) -> Pixels:
 def _pads(
     image: Any, padding: Any, mode: str = "constant", fill: Any = 0, mask_fill: Any = 0
 ) -> Column | None:
-    if not isinstance(image, Dense) or image.array[0].size > _SMALL_PICTURE:
+    if not isinstance(image, Dense) or image.array[0].size > SMALL_PICTURE:
         return None
     return Dense(_padded(image.array, padding, mode, fill)) if max(sides(padding)) <= 32 else None
 

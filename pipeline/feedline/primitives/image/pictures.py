@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import keys
+from feedline.elements.columns import Dense
 from feedline.elements.spec import ArraySpec
 from feedline.expr.expression import holes
 from feedline.expr.primitive import Array
@@ -21,6 +22,7 @@ Pixels: TypeAlias = Any
 """A NumPy array. The libraries that make and take them have no types."""
 
 MOST_PIXELS = 1 << 27
+SMALL_PICTURE = 1 << 14  # values; below it, a call for each picture costs more than its pixels
 MASK_OF = "fl.image.mask_of"
 _SEEDS = 2**63 - 1
 
@@ -54,6 +56,15 @@ class Undecoded(ABC):
 
 def part_of(image: Pixels | Undecoded, box: Box) -> Pixels:
     return image.part(box) if isinstance(image, Undecoded) else box.of(image)
+
+
+def are_small(image: Any, seed: Any) -> bool:
+    """Whether a block of pictures is best done at once."""
+    return (
+        isinstance(image, Dense)
+        and isinstance(seed, Dense)
+        and image.array[0].size <= SMALL_PICTURE
+    )
 
 
 def check_size(height: int, width: int) -> None:
