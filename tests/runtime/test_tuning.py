@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.graph.pace import Pace
 from feedline.runtime.budget import BUDGET
 from feedline.runtime.cores import CORES, machine_cores
 from tests.support.waiting import run_script, settled, until
@@ -179,3 +180,14 @@ def test_ranks_on_one_machine_divide_its_cores(tmp_path, monkeypatch, variables,
         monkeypatch.setenv(name, value)
     script = "from feedline.runtime.cores import CORES; print(CORES.limit)"
     assert int(run_script(tmp_path, script)) == cores
+
+
+def test_blocks_grow_although_many_columns_make_even_one_row_slow():
+    columns = {f"c{n}": np.zeros(4) for n in range(500)}
+    fn = "lambda row: {name: np.log1p(abs(value) / 2) for name, value in row.items()}"
+    wide = fl.Dataset.from_tensor_slices(columns).map(fn)
+    for ds, grows in ((wide, True), (ENDLESS.map(waits), False)):
+        pace = Pace(calls=ds.node.calls_a_block)
+        for _ in range(4):
+            pace.record(pace.rows, 4000 * pace.rows, 0.03 + 1e-5 * pace.rows)
+        assert pace.rows > 1000 if grows else pace.rows == 1

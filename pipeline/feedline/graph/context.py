@@ -161,15 +161,15 @@ class Context:
         """How many rows the node should put in a block. It lasts over repetitions."""
         place = self._place(node)
         if place not in self._paces:
-            self._paces[place] = self.new_pace()
+            self._paces[place] = self.new_pace(node)
         return self._paces[place]
 
     def with_blocks_of(self, rows: int) -> Self:
         """The context in which blocks have at most this many rows."""
         return self._with(_max_block_rows=min(self._max_block_rows or rows, rows, MOST_ROWS))
 
-    def new_pace(self) -> Pace:
-        return Pace(self._max_block_rows)
+    def new_pace(self, node: Node) -> Pace:
+        return Pace(self._max_block_rows, node.calls_a_block)
 
     def _place(self, node: Node) -> Any:
         """What a node's records are kept under. Nested nodes come and go, so they share them."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from feedline.elements.block import Block
 from feedline.elements.segments import Indices
-from feedline.elements.tree import Tree
+from feedline.elements.tree import Tree, leaves
 from feedline.elements.values import Nested
 from feedline.expr.stopping import check_wanted
 from feedline.graph.arguments import argument, as_text, derived, expected, text
@@ -131,6 +131,11 @@ class Node(_Frozen, Nested):
     def least_read(self) -> int:
         """How many slots a `read` should ask for, where each call waits for a network."""
         return max((node.least_read for node in self.inputs), default=1)
+
+    @property
+    def calls_a_block(self) -> int:
+        """About how many calls the step makes for a block, however few its rows."""
+        return len(leaves(self.spec))
 
     @property
     def is_random(self) -> bool:

@@ -14,6 +14,7 @@ CHUNK_BYTES = 1 << 21
 BLOCK_SECONDS = 0.02
 MOST_ROWS = 1 << 18
 _AMPLE_BYTES, _AMPLE_SECONDS = BLOCK_BYTES // 2, 0.003  # with both, hand-offs hardly count
+_USUAL_CALLS, _MOST_PATIENCE = 100, 100
 _FIRST_ROWS = 1
 _GROWTH = 8
 _SPARED_WEIGHT = 1 / 16
@@ -38,8 +39,15 @@ def discount(seconds: float) -> None:
 
 class Pace:
     def __init__(
-        self, limit: int | None = None, block_bytes: Callable[[], int] = lambda: MOST_BLOCK_BYTES
+        self,
+        limit: int | None = None,
+        calls: int = 0,
+        block_bytes: Callable[[], int] = lambda: MOST_BLOCK_BYTES,
     ) -> None:
+        """`calls` are made for every block. Where they are many, it may take longer, or their
+        cost alone would shrink it to one row.
+        """
+        self._patience = min(max(calls / _USUAL_CALLS, 1), _MOST_PATIENCE)
         self.block_bytes = block_bytes
         self.limit = limit or MOST_ROWS
         """No block should have more rows than this."""
@@ -51,6 +59,7 @@ class Pace:
     def record(self, rows: int, nbytes: int, seconds: float = 0.0) -> None:
         """Learns from a block that was made from `rows` rows."""
         self.seconds_a_row, self.bytes_a_row = seconds / max(rows, 1), nbytes / max(rows, 1)
+        seconds /= self._patience
         ample = (
             min(nbytes / _AMPLE_BYTES, seconds / _AMPLE_SECONDS)
             if seconds

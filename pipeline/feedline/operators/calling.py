@@ -38,6 +38,11 @@ class Calls(Node):
         return [key for key, field in fields if "$defs/function" in str(field.metadata["schema"])]
 
     @property
+    def calls_a_block(self) -> int:
+        traced = (fn for fn in self.functions if not isinstance(fn, Opaque))
+        return super().calls_a_block + sum(1 for fn in traced for _ in fn.region.walk())
+
+    @property
     def is_random(self) -> bool:
         return any(fn.is_random for fn in self.functions)
 

@@ -50,6 +50,10 @@ class Fused(Node):
     """Stands for several steps, and has the facts of any of them."""
 
     @property
+    def calls_a_block(self) -> int:
+        return sum(part.calls_a_block for part in self.parts)
+
+    @property
     def is_random(self) -> bool:
         return any(part.is_random for part in self.parts)
 

@@ -155,8 +155,8 @@ class StagedContext(Context):
     def hold(self, node: Node) -> Holding:
         return Charged(node)
 
-    def new_pace(self) -> Pace:
-        return Pace(self._max_block_rows, block_bytes)
+    def new_pace(self, node: Node) -> Pace:
+        return Pace(self._max_block_rows, node.calls_a_block, block_bytes)
 
     def close(self) -> None:
         """Lets the private pools' threads go."""

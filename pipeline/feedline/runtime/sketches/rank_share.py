@@ -159,7 +159,8 @@ def for_ranks(
 ) -> Iterator[Block]:
     """The stream from the place's cursor on, finished for those who are served at the time."""
     finishing = _Finishing(work.finisher(ctx), team, place.position)
-    pace = ctx.new_pace()  # in portions: one rank's element, or its slice of one
+    # In portions: one rank's element, or its slice of one.
+    pace = ctx.new_pace(work.main_step)
     least = min(work.main_step.least_read, pace.limit)
 
     def pieces() -> Iterator[tuple[Block, int, list[int]]]:
