@@ -227,3 +227,33 @@ def test_worker_processes_are_capped_when_memory_is_short(monkeypatch):
     finally:
         for worker in list(workers._living):
             worker.stop()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_does_not_wait_for_what_its_parents_threads_were_doing(tmp_path):
+    source = """
+        import multiprocessing, os, random, threading, time, feedline as fl
+        from feedline.python import workers
+
+        parent, calls, called = os.getpid(), [], threading.Event()
+
+        @fl.function(element_spec=fl.ArraySpec("int64"))
+        def stateful(x):
+            calls.append(random.random())
+            called.set()
+            time.sleep(1000 * (os.getpid() == parent))
+            return x
+
+        def in_child():
+            print(len(list(ds.map(lambda x: repr(x)))))
+
+        ds = fl.Dataset.range(3).map(stateful)
+        stuck = iter(ds)
+        called.wait()
+        with workers._starting:
+            child = multiprocessing.get_context("fork").Process(target=in_child)
+            child.start()
+        child.join(15)
+        child.kill()
+    """
+    assert run_script(tmp_path, source) == "3\n"

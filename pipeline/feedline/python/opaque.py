@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import multiprocessing
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,10 +27,12 @@ from feedline.python.naming import HOW_TO_TRAVEL, Name, name_of
 from feedline.python.results import conformed
 from feedline.python.shipping import parcel_of
 from feedline.python.workers import CannotLoad, Parcel, on_worker
+from feedline.remembering import cached_property
 from feedline_wire import SpecError
 
 _locks: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-_global_random_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_locks.clear)
 
 
 def _lock_for(fn: Callable[..., Any]) -> Any:
@@ -79,7 +82,7 @@ class Opaque:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_job"}
 
-    @functools.cached_property
+    @cached_property
     def _job(self) -> Job:
         seeded = not self.declaration.thread_safe and inspection.mentions_random(self._fn)
         return job_for(self._fn, seeded)
@@ -170,7 +173,7 @@ class Opaque:
             if not self.declaration.thread_safe:
                 stack.enter_context(_lock_for(undeclared(self._fn)[0]))
             if self._job.is_seeded:
-                stack.enter_context(_global_random_lock)
+                stack.enter_context(_lock_for(random_state_kept))
                 stack.enter_context(random_state_kept())
             yield
 

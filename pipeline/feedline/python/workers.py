@@ -93,9 +93,15 @@ class _Worker:
 _idle: list[_Worker] = []
 _living: set[_Worker] = set()
 _starting = threading.Lock()
+
+
+def _forget_workers() -> None:
+    global _idle, _living, _starting
+    _idle, _living, _starting = [], set(), threading.Lock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
-    os.register_at_fork(after_in_child=_living.clear)
+    os.register_at_fork(after_in_child=_forget_workers)
 
 
 def _borrow(check: Callable[[], None]) -> _Worker:
