@@ -1,6 +1,7 @@
 """Random access, materialize, cache, restructure, reduce, and the memory budget."""
 
 import gc
+import json
 
 import numpy as np
 import pytest
@@ -76,6 +77,28 @@ def test_a_partly_read_cache_is_not_taken_for_complete():
     assert list(cached.take(3)) == [0, 1, 2]
     assert list(cached.iterate(resume=state)) == list(range(25, 5000))
     assert list(cached) == list(cached) == list(range(5000))
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda numbers: numbers.flat_map(lambda x: Dataset.range(x % 4).map(lambda y: y + 9 * x)),
+        lambda numbers: numbers.interleave(lambda x: Dataset.range(x).shuffle(2).take(3), 3, 2),
+        lambda numbers: numbers.skip(3),
+    ],
+    ids=["flat_map", "interleave", "skip"],
+)
+def test_checkpoints_of_a_filling_and_a_full_cache_resume_in_either(before):
+    def cached():
+        return before(Dataset.range(8)).cache().repeat(2).with_options(max_block_rows=3)
+
+    full, rows, states = cached(), [], []
+    for row in (elements := full.iterate()):
+        rows.append(row)
+        states.append(json.loads(json.dumps(elements.state_dict())))
+    for taken, state in enumerate(states, 1):
+        for resumed in (cached(), full):
+            assert list(resumed.iterate(resume=state)) == rows[taken:]
 
 
 def test_a_cache_fixes_the_draws_upstream_whichever_epoch_fills_it():
