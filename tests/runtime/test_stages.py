@@ -1,4 +1,5 @@
 import gc
+import operator
 import threading
 import time
 
@@ -148,3 +149,24 @@ def test_a_script_that_takes_one_batch_exits_and_leaves_no_child(tmp_path):
             return True
 
     until(lambda: all(map(is_gone, children)))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("lacking", ["run", "to_thread.run_sync"], ids=["loop", "thread"])
+def test_a_run_that_the_system_denies_a_loop_or_a_thread_fails(monkeypatch, lacking, shared):
+    def refuse(*_, **__):
+        raise OSError("too many")
+
+    run = fl.Dataset.range(10).plan.open(lambda delivery: delivery.block, shared=shared)
+    real, granted = operator.attrgetter(lacking)(anyio), iter([True] * shared)
+    monkeypatch.setattr(
+        f"anyio.{lacking}", lambda *a, **k: (real if next(granted, False) else refuse)(*a, **k)
+    )
+    run.host_in_background()
+    deadline = time.monotonic() + 20
+
+    def not_for_ever():
+        assert time.monotonic() < deadline
+
+    with pytest.raises(fl.RunError, match="too many"):
+        run.next(not_for_ever)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.runtime.budget import BUDGET
+from feedline.runtime.budget import BUDGET, Charged
 from feedline.runtime.cores import CORES, Cores
 from feedline.runtime.places.place import Place, Reader
 from feedline.runtime.readers import sharing
@@ -81,6 +81,23 @@ def test_the_run_outlives_the_reader_that_began_it(company):
         range(1001, 2_001_001, 1000)
     )
     second.close()
+
+
+def test_the_last_reader_does_not_wait_for_the_steps_to_unwind(company, monkeypatch):
+    # On a server it leaves on the event loop, and a step may close files or connections.
+    unwound_on, release = [], Charged.__exit__
+
+    def noted(*arguments):
+        unwound_on.append(threading.current_thread())
+        release(*arguments)
+
+    monkeypatch.setattr(Charged, "__exit__", noted)
+    run, elements = shared(fl.Dataset.range(10**12).shuffle(10))
+    next(elements)
+    settled(lambda: run.counters()[0]["elements"])
+    run.close()
+    until(lambda: unwound_on)
+    assert threading.current_thread() not in unwound_on
 
 
 def test_other_epochs_are_other_streams():

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -15,6 +16,7 @@ import anyio.abc
 import anyio.lowlevel
 import anyio.to_thread
 
+from feedline.runtime.cores import CORES
 from feedline.runtime.meters import Meter
 from feedline.runtime.stage import NotReady, Stage
 from feedline.runtime.tuning import Tuner
@@ -37,14 +39,14 @@ class _Threads:
         self.is_hosted = threading.Event()
         self._has_ended = False
 
-    async def host(self, begin: Callable[[], None]) -> None:
+    async def host(self, hosting: AbstractContextManager[None]) -> None:
         self._limiter, self._on_loop = anyio.CapacityLimiter(math.inf), _caller_on_loop()
         self._ended = anyio.Event()
         async with anyio.create_task_group() as self._group:
             self.is_hosted.set()
-            if not self._has_ended:
-                begin()
-                await self._ended.wait()
+            with hosting:
+                if not self._has_ended:
+                    await self._ended.wait()
 
     def end(self) -> None:
         """Lets `host` return once the workers have."""
@@ -86,29 +88,46 @@ class Run(Generic[T]):
     ) -> None:
         """`make` gives the results, each with its rows and bytes. It runs on the run's threads."""
         self._threads, self._on_end = _Threads(), on_end
-        results, spawn = make(self._threads.spawn), self._threads.spawn_last
+        self._failure: Exception | None = None
+        """Why it could not be hosted: the system may have no thread or descriptor left."""
+        self._results, spawn = make(self._threads.spawn), self._threads.spawn_last
         self._stage: Stage[tuple[T, int, int]] = Stage(
-            results, None, lambda result: result[1:], spawn, meter, tuner
+            self._results, None, lambda result: result[1:], spawn, meter, tuner
         )
 
     async def host(self) -> None:
         """Runs the workers, and returns when they have ended. Cancelling it closes the run."""
         try:
-            await self._threads.host(self._begin)
-        except BaseException:
-            self.close()
+            await self._threads.host(self._hosting())
+        except BaseException as error:
+            self._abort(error)
             raise
         finally:
             self._on_end()
 
-    def _begin(self) -> None:
+    @contextlib.contextmanager
+    def _hosting(self) -> Iterator[None]:
+        del self._results  # whoever drops them last unwinds the steps, and that is the worker
         self._stage.staff(1)
+        yield
+
+    def _abort(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, Exception):
+            self._failure = error
+        self.close()
 
     def host_in_background(self) -> None:
         """Hosts the run on an event loop of its own, which ends with it."""
-        thread = threading.Thread(
-            target=anyio.run, args=(self.host,), name="feedline-run", daemon=True
-        )
+
+        def on_own_loop() -> None:
+            try:
+                anyio.run(self.host)
+            except Exception as error:
+                self._abort(error)
+
+        thread = threading.Thread(target=on_own_loop, name="feedline-run", daemon=True)
         _hosted[thread] = self
         thread.start()
 
@@ -121,6 +140,8 @@ class Run(Generic[T]):
         except NotReady:
             raise
         except Cancelled:
+            if self._failure:
+                raise _run_error(self._failure) from self._failure
             if self._stage.is_closed:
                 return None
             raise
@@ -131,7 +152,7 @@ class Run(Generic[T]):
             self.close()
             if isinstance(error, FeedlineError):
                 raise
-            raise RunError(f"the run failed: {type(error).__name__}: {error}") from error
+            raise _run_error(error) from error
 
     async def receive(self) -> T | None:
         """As `next`, without blocking the event loop. Cancelling it loses nothing."""
@@ -156,14 +177,24 @@ class SharedRun(Run[T]):
     Among many runs they do its work themselves, which spares hand-offs and a queue's memory.
     """
 
-    def _begin(self) -> None:
-        """Its first reader decides on a worker."""
+    @contextlib.contextmanager
+    def _hosting(self) -> Iterator[None]:
+        """Its first reader decides on a worker. Without one, its host unwinds the steps."""
+        try:
+            yield
+        finally:
+            del self._results
 
     def draw(self) -> T | None:
         """As `next`, for one reader at a time."""
-        self._threads.is_hosted.wait()
+        while not (self._stage.is_closed or self._threads.is_hosted.wait(CORES.poll_seconds)):
+            pass
         self._stage.staff_or_help()
         return self.next(check_cancelled)
+
+
+def _run_error(cause: Exception) -> RunError:
+    return RunError(f"the run failed: {type(cause).__name__}: {cause}")
 
 
 def _caller_on_loop() -> Spawn:
