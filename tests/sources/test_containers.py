@@ -148,6 +148,8 @@ def test_scattered_records_are_read_by_one_kernel(write, monkeypatch, size):
     starts = np.arange(0, 60, 2) * size
     with StoredFile(node.listing, 0) as file:
         assert file.read_each(starts, starts + size) == records[:60:2]
+        with pytest.raises(fl.RunError, match="cut short"):
+            file.read_each(starts + size + 1, starts + 2 * size + 1)
         os.truncate(files[0], 30 * size)
         with pytest.raises(fl.RunError, match="since the pipeline was built"):
             file.read_each(starts, starts + size)

@@ -182,13 +182,18 @@ def test_files_are_shuffled_for_each_epoch(write, tmp_path):
     assert sorted(first) == sorted(second) == names
 
 
+def pzstd(data):
+    frame = arrow_codec("zstd")(data)
+    return b"P*M\x18\4\0\0\0" + len(frame).to_bytes(4, "little") + frame
+
+
 def arrow_codec(name):
     return lambda data: pa.compress(data, name, asbytes=True)
 
 
 @pytest.mark.parametrize(
     "compress",
-    [gzip.compress, zlib.compress, bz2.compress, arrow_codec("zstd"), arrow_codec("lz4")],
+    [gzip.compress, zlib.compress, bz2.compress, arrow_codec("zstd"), pzstd, arrow_codec("lz4")],
 )
 def test_compression_is_recognised_and_members_join(write, compress, any_chunks):
     node = text(write(compress(b"one\ntw") + compress(b"o\nthree")))

@@ -21,7 +21,7 @@ _INPUT_BYTES, _OUTPUT_BYTES = 1 << 16, 1 << 18
 _SIGNATURES = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
+    "zstd": re.compile(rb"(P\*M\x18\x04\0\0\0.{4})?\x28\xb5\x2f\xfd", re.S),  # after pzstd's note
     "lz4": re.compile(rb"\x04\x22\x4d\x18"),
 }
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}

@@ -172,7 +172,7 @@ class StoredFile(io.RawIOBase):
         spans = [np.ascontiguousarray(each) for each in (offsets, sizes, addresses)]
         if not self.with_descriptor(lambda descriptor: reading.scatter(descriptor, *spans)):
             for offset, size, address in np.column_stack(spans).tolist():  # tells what is wrong
-                ctypes.memmove(address, self.read_at(offset, size).ljust(size, b"\0"), size)
+                ctypes.memmove(address, self.read_many([offset], [size])[0], size)
 
     def with_descriptor(self, use: Callable[[int], T]) -> T:
         """Reads a local file in another way, with the same retries and the same check."""
