@@ -13,8 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+import soundfile
 
 import feedline as fl
+from feedline_service.commands.peeking import show_data
+from feedline_service.settings import Settings
 from tests.support.records import example, tfrecord_bytes
 from tests.support.trees import tree
 
@@ -60,6 +63,9 @@ CASES = {
     "csv": ({"a.csv": b"x,y\n7,a\n"}, PAIR),
     "tabs under another name": ({"a.txt": b"x\ty\n7\ta\n8\tb\n"}, PAIR),
     "compressed csv": ({"a.csv.gz": gzip.compress(b"x;y\n7;a\n")}, PAIR),
+    "csv with CR line ends": ({"a": b"x,y\r7,a\r8,b\r"}, PAIR),
+    "csv that states its delimiter": ({"a": b"sep=^\r\nx^y\r\n7^a\r\n"}, PAIR),
+    "json lines longer than the head": ({"a": b'{"x": 7' + b" " * 70_000 + b"}\n"}, ROW),
     "prose": ({"a.txt": b"well, yes\nwell, no\n"}, "well, yes"),
     "json lines": (
         {"a.json": b'{"x": 7, "steps": 1}\n{"x": 8, "steps": 2}\n'},
@@ -105,6 +111,7 @@ def test_a_table_a_pattern_and_a_path_under_data(feedline, tmp_path):
     sqlite(tmp_path / "data/a.db")
     assert "np.int64(9)" in feedline("peek", "a.db", "--data", "data", "--table", "c")
     assert "np.int64(7)" in feedline("peek", "data/*.db")
+    assert "np.int64(7)" in feedline("peek", "data/*.db", "--data", "data")
     assert 'no table d (tables: a, b";--, c)' in feedline("peek", "data", "--table", "d")
 
 
@@ -120,11 +127,35 @@ def test_specs_and_names_are_told_from_data(feedline, client, server, tmp_path):
     assert "not valid JSON" in feedline("peek", "broken.json")
 
 
-def test_what_cannot_be_read_gets_a_message(feedline, tmp_path):
+def test_what_cannot_be_read_gets_a_message(feedline, server, tmp_path):
+    assert "no file matches" in feedline("peek", "data/gone.csv", "--url", server.url)
     (tmp_path / "noise").write_bytes(bytes(range(256)))
     (tmp_path / "cut.parquet").write_bytes(PARQUET[:-9])
     assert "no format that peek recognises" in feedline("peek", "noise")
     assert "It was read as Parquet" in feedline("peek", "cut.parquet")
+
+
+@pytest.mark.parametrize(
+    ("content", "kind", "reason"),
+    [
+        (b"1,2\n3,4\n5,6\n", "CSV", "header=False"),
+        (b"Sales\nx,y\n7,a\n8,b\n9,c\n", "CSV", "skip_rows"),
+        (b'{"x": 1}\n{"x": [2]}\n', "JSON Lines", "types"),
+    ],
+)
+def test_a_table_that_is_shown_as_text_says_why(capsys, tmp_path, content, kind, reason):
+    (tmp_path / "table").write_bytes(content)
+    show_data(str(tmp_path / "table"), Settings.load(), 1, None, spec_only=True)
+    spec, warning = capsys.readouterr()
+    assert "from_text" in spec and f"looks like {kind}," in warning and reason in warning
+
+
+def test_sounds_are_decoded(feedline, tmp_path):
+    (tmp_path / "speech").mkdir()
+    (tmp_path / "speech/README.txt").write_text("hello")
+    soundfile.write(tmp_path / "speech/a.flac", [0.5, -0.25], 8000)
+    shown = feedline("peek", "speech")
+    assert "audio (1 of 2 files)" in shown and "0.5 , -0.25" in shown and "8000" in shown
 
 
 def test_text_from_a_file_stays_text(feedline, tmp_path):

@@ -1,9 +1,9 @@
-"""Tells a file's format from its first bytes and, among kinds of text, from its name."""
+"""Tells a file's format from its first bytes or, for pictures, sounds and text, from its name."""
 
 import codecs
 import csv
-import json
 import re
+from collections import Counter
 from contextlib import closing
 from pathlib import PurePath
 
@@ -24,8 +24,11 @@ _SIGNATURES = {
     "from_webdataset": re.compile(rb".{257}ustar[\0 ]", re.S),
 }
 _TABLES = {".csv": "from_csv", ".tsv": "from_csv", ".jsonl": "from_jsonl", ".ndjson": "from_jsonl"}
+_SOUNDS = {".wav", ".flac", ".ogg", ".opus", ".mp3"}
 _PACKED = {".gz", ".bz2", ".zst", ".lz4", ".zz"}
+_OBJECT_START = re.compile(rb'\{ *["}]')
 _LINES_LOOKED_AT = 20
+_ALIKE_SHARE = 2 / 3  # of those lines; a title or a bad row does not make a table text
 
 
 def suffixes(path: str) -> tuple[str, str]:
@@ -44,6 +47,8 @@ def readers_of(listing: Listing, index: int) -> list[str]:
     """The sources that may read a file, the most likely first."""
     if is_image(listing.paths[index]):
         return ["from_image_folder"]
+    if PurePath(listing.paths[index]).suffix.lower() in _SOUNDS:
+        return ["from_files"]
     with closing(FileStream(listing, index)) as stored:
         head = stored.peek(HEAD_BYTES)
         # A TFRecord file's first length can look like the signature of a compression.
@@ -56,13 +61,14 @@ def readers_of(listing: Listing, index: int) -> list[str]:
         return [_TABLES[suffix]]
     if b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return []
-    whole = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n") + 1] or head
-    lines = whole.decode("utf-8-sig", "replace").strip().split("\n")[:_LINES_LOOKED_AT]
     if suffix == ".json":
         return ["from_jsonl"]
-    if is_object(lines[0]):
+    text = head.removeprefix(codecs.BOM_UTF8).strip()
+    if _OBJECT_START.match(text):
         return ["from_jsonl", "from_text"]
-    return ["from_csv", "from_text"] if _has_columns(lines) else ["from_text"]
+    lines = [line.decode(errors="replace") for line in text.splitlines()[:_LINES_LOOKED_AT]]
+    is_table = text.startswith(b"sep=") or _has_columns(lines)
+    return ["from_csv", "from_text"] if is_table else ["from_text"]
 
 
 def _binary_reader(head: bytes) -> str | None:
@@ -72,21 +78,16 @@ def _binary_reader(head: bytes) -> str | None:
     return next((op for op, signature in _SIGNATURES.items() if signature.match(head)), None)
 
 
-def is_object(line: str | bytes) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
 def _has_columns(lines: list[str]) -> bool:
-    """Whether one delimiter cuts every line into as many cells. In prose, a space follows it."""
+    """Whether one delimiter cuts most lines into as many cells. In prose, a space follows it."""
     for delimiter in "\t,;|":
         try:
-            widths = {len(row) for row in csv.reader(lines, delimiter=delimiter) if row}
+            rows = [row for row in csv.reader(lines, delimiter=delimiter) if row]
         except csv.Error:
             return False
-        is_prose = delimiter in ",;" and f"{delimiter} " in lines[0]
-        if len(lines) > 1 and len(widths) == 1 and widths != {1} and not is_prose:
-            return True
+        for width, count in Counter(map(len, rows)).most_common(1):
+            first = next(row for row in rows if len(row) == width)
+            is_prose = delimiter in ",;" and any(cell.startswith(" ") for cell in first[1:])
+            if width > 1 and count >= max(_ALIKE_SHARE * len(rows), 2) and not is_prose:
+                return True
     return False

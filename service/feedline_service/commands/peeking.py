@@ -1,6 +1,7 @@
 """What `feedline peek` prints."""
 
 import codecs
+import glob
 import json
 import re
 import sys
@@ -15,7 +16,6 @@ from feedline.graph.scope import Scope
 from feedline.sources.remote import urls
 from feedline.sources.storage.compression import HEAD_BYTES
 from feedline.sources.tables.targets import Table
-from feedline_service.commands.formats import is_object
 from feedline_service.commands.starters import recognise
 from feedline_service.commands.terminal import printable, say, show
 from feedline_service.settings import Settings
@@ -33,8 +33,9 @@ def place_of_data(target: str, settings: Settings) -> str | None:
             return str(path)
         if path.exists():
             return None
-    is_pattern = any(mark in target for mark in "*?[{")
-    return str(path) if is_pattern else None
+        if next(glob.iglob(str(path), recursive=True), None):  # noqa: PTH207
+            return str(path)
+    return str(path) if any(mark in target for mark in "/*?[{") else None
 
 
 def _holds_spec(path: Path) -> bool:
@@ -44,9 +45,16 @@ def _holds_spec(path: Path) -> bool:
     if _MSGPACK_SPEC.match(head):
         return True
     first, _, rest = head.partition(b"\n")
-    is_json_lines = bool(rest) and is_object(first)
-    is_spec = b'"steps"' in head or (path.suffix == ".json" and not is_object(first))
+    is_json_lines = bool(rest) and _is_object(first)
+    is_spec = b'"steps"' in head or (path.suffix == ".json" and not _is_object(first))
     return head.startswith(b"{") and is_spec and not is_json_lines and path.suffix != ".jsonl"
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def show_first(element_spec: Tree, elements: Iterable[Any], count: int) -> None:
@@ -81,7 +89,7 @@ def show_data(
     size = dataset.cardinality()
     say(f"{place}: {starter.title}" + f", {size:,} element{'s' * (size != 1)}" * (size >= 0))
     if classes := getattr(dataset, "class_names", None):
-        say(f"{len(classes):,} classes: {textwrap.shorten(', '.join(classes), 400)}")
+        say(f"Classes ({len(classes):,}): {textwrap.shorten(', '.join(classes), 400)}")
     say("\nElement spec and first elements:")
     try:
         show_first(dataset.element_spec, dataset, count)

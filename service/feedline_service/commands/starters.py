@@ -25,6 +25,7 @@ Step = dict[str, Any]
 
 _TITLES = {
     "from_csv": "CSV",
+    "from_files": "sound files",
     "from_image_folder": "images",
     "from_jsonl": "JSON Lines",
     "from_lmdb": "LMDB",
@@ -34,6 +35,10 @@ _TITLES = {
     "from_tfrecord": "TFRecord",
     "from_webdataset": "WebDataset",
 }
+_DECODE_SOUND = (
+    "lambda file: {'path': file['path'], 'samples': fl.audio.decode(file['data']), "
+    "'rate': fl.audio.sample_rate(file['data'])}"
+)
 _MOST_KINDS = 32  # of files in one folder, by their names
 _TRIED_ROWS = 3
 _TABLES = (
@@ -46,7 +51,7 @@ class Starter(NamedTuple):
     title: str
     steps: list[Step]
     is_guess: bool = False
-    """Whether it is passed over in silence unless the first rows read well."""
+    """Whether it is passed over unless the first rows read well."""
     warning: str = ""
 
     @property
@@ -57,15 +62,20 @@ class Starter(NamedTuple):
 
 def recognise(place: str, table: str | None) -> tuple[Starter, fl.Dataset]:
     """The most specific way to read what lies at an absolute path or a URL."""
-    refusal = None
+    refusal, doubt = None, ""
     for starter in _starters(place, table):
         try:
             dataset = fl.Dataset.from_spec({"steps": starter.steps})
             if not starter.is_guess or _is_confirmed(starter, dataset):
-                warning = f"warning: this reads only a part; {refusal[1]}" if refusal else ""
+                warning = f"warning: this reads only a part; {refusal[1]}" if refusal else doubt
                 return starter._replace(warning=warning), dataset
         except (SpecError, DataError) as error:
-            refusal = refusal if starter.is_guess else refusal or (starter, error)
+            if not starter.is_guess:
+                refusal = refusal or (starter, error)
+            elif starter.steps[0]["op"] in ("from_csv", "from_jsonl", "from_files"):
+                doubt = (
+                    f"warning: this looks like {starter.title}, but does not read as such; {error}"
+                )
     assert refusal
     raise SpecError(f"{refusal[1]}\nIt was read as {refusal[0].title}, with {refusal[0].spec}")
 
@@ -109,6 +119,8 @@ def _readings(ops: list[str], files: str | list[str], which: str) -> Iterator[St
         if op == "from_tfrecord":
             for parse, of in (("parse_sequence_example", "Sequence"), ("parse_example", "")):
                 yield Starter(f"TFRecord of tf.{of}Example{which}", [source, {"op": parse}], True)
+        if op == "from_files":
+            yield Starter(f"audio{which}", [source, {"op": "map", "fn": _DECODE_SOUND}], True)
         yield Starter(_TITLES[op] + which, [source], is_guess=op != ops[-1])
 
 
