@@ -20,9 +20,13 @@ def wav(samples=PCM, rate=8000):
     return file.getvalue()
 
 
-def flac():
-    soundfile.write(file := io.BytesIO(), PCM, 8000, format="FLAC")
+def encoded(format, samples=PCM):
+    soundfile.write(file := io.BytesIO(), samples, 8000, format=format)
     return file.getvalue()
+
+
+def flac():
+    return encoded("FLAC")
 
 
 def tone(hertz, rate):
@@ -43,6 +47,23 @@ def test_a_bad_file_fails_alone():
     sounds = fl.Dataset.from_list([each for data in bad for each in (data, wav())])
     lengths = sounds.map(lambda data: len(fl.audio.decode(data, 16000)))
     assert list(lengths.ignore_errors()) == [16000] * len(bad)
+
+
+def test_no_file_is_read_in_part():
+    sound = np.concatenate([PCM, PCM, np.zeros((320_000, 2), PCM.dtype)])
+    ogg, mp3, unfinished = encoded("OGG", sound), encoded("MP3", sound), wav(PCM[:0])
+    for whole in (ogg, mp3, mp3 + b"APETAGEX" + bytes(9000)):
+        assert len(fl.audio.decode(whole)) == len(sound)
+    for data, fault in (
+        (ogg[:-9], "OGG file is cut short"),
+        (ogg + ogg, "several files end to end"),
+        (mp3[mp3.index(mp3[:2], 100) :], "MP3 file does not state its length"),
+        (mp3 + mp3, "MP3 file does not state its length"),
+        (unfinished + PCM.tobytes(), "WAV file does not state its length"),
+        (flac()[:22] + bytes(4) + flac()[26:], "FLAC file does not state its length"),
+    ):
+        with pytest.raises(fl.DataError, match=fault):
+            fl.audio.decode(data)
 
 
 def test_a_vast_sound_is_refused_from_its_header():

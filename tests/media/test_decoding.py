@@ -89,6 +89,45 @@ def test_a_mask_keeps_its_palette_indices():
         fl.image.decode_mask(encoded(PIXELS, "PNG"))
 
 
+def tiff_line(data, bits, zero_is_white=False, signed=False):
+    tags = {256: 8 * len(data) // bits, 257: 1, 258: bits, 262: int(not zero_is_white), 273: 8}
+    tags |= {279: len(data), 339: 1 + signed}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack(f"<I{len(data)}sH", 8 + len(data), data, 7) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("data", "labels"),
+    [
+        (b"P5 4 1 # 255\n20\n\0\1\2\x14", [0, 1, 2, 20]),
+        (b"P2 4 1 1000\n0 1 2 1000\n", [0, 1, 2, 1000]),
+        (tiff_line(b"\x01\x2f", 4), [0, 1, 2, 15]),
+        (tiff_line(b"\x01\x2f", 4, zero_is_white=True), [0, 1, 2, 15]),
+        (tiff_line(b"\0\3", 8, zero_is_white=True), [0, 3]),
+        (tiff_line(b"\3\xff", 8, signed=True), [3, -1]),
+        (tiff_line(b"\0\0\1\0", 32), [65536]),
+    ],
+)
+def test_a_mask_has_the_stored_values_and_not_the_shown_ones(data, labels):
+    assert fl.image.decode_mask(data).tolist() == [labels]
+
+
+def test_unusual_tiffs_are_not_misread():
+    negative = tiff_line(b"\0\0\0\xf0", 16, zero_is_white=True)
+    assert fl.image.decode(negative, 1).ravel().tolist() == [255, 15]
+    with pytest.raises(fl.DataError, match="no set range"):
+        fl.image.decode(tiff_line(b"\3\xff", 8, signed=True))
+    with pytest.raises(fl.DataError, match="int32 cannot hold"):
+        fl.image.decode_mask(tiff_line(b"\xff" * 4, 32))
+
+
+def test_exif_after_the_pixels_of_a_png_turns_its_size_too():
+    data = encoded(PIXELS, "PNG", 6)
+    start, stop = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4
+    data = data[:start] + data[stop:-12] + data[start:stop] + data[-12:]
+    assert tuple(fl.image.size_of(data)) == fl.image.decode(data).shape[:2] == (101, 75)
+
+
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 def test_exif_orientation_is_applied(format):
     for orientation in range(10):

@@ -157,6 +157,13 @@ def test_hue_agrees_with_colorsys(turns):
     assert distance(fl.image.adjust_color(pixels, hue=turns).reshape(-1, 3), expected) < 1e-4
 
 
+def test_floats_up_to_255_are_not_clipped_to_white():
+    with pytest.raises(fl.DataError, match="float pixels run from 0 to 1"):
+        fl.image.color_jitter(PIXELS.astype(np.float32), 0.4, seed=0)
+    floats = fl.Dataset.from_list([np.full((4, 4, 3), most, np.float32) for most in (1, 255)] * 9)
+    assert len(list(floats.map("lambda x: fl.image.color_jitter(x, 0.4)").ignore_errors())) == 9
+
+
 def test_jitter_spans_its_range():
     grey = np.full((2, 2, 3), 100, np.uint8)
     found = in_every_way("lambda x: fl.image.color_jitter(x, 0.4, 0.4, 0.4, 0.1)", [grey] * 200)
@@ -176,6 +183,8 @@ def test_jitter_spans_its_range():
         ("random_resized_crop(x, 8, scale=(0.5, 0.1))", "`scale` must be"),
         ("normalize(x, [1, 2], 1)", "`mean` has 2 values"),
         ("normalize(x, 0, 0)", "must not be zero"),
+        ("random_flip(x, 0.3)", "`vertical` must be"),
+        ("pad(x / 255, 1, fill=(0.1, 0.2))", "`fill` must be one number"),
         ("color_jitter(x, hue=0.7)", "`hue` must be"),
         ("rezise(x, 8)", "did you mean fl.image.resize"),
     ],

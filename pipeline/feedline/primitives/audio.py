@@ -1,6 +1,7 @@
 """`fl.audio`: decoding, resampling and log-mel spectra. Time is the first axis."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,29 +26,69 @@ MOST_SAMPLES = limits.ROW_BYTES // 4
 _MOST_RATE, _MOST_RATIO = 1 << 20, 1 << 10
 _FRAMES_AT_ONCE = 256
 _STREAMED_FROM = 0x7FFF_0000  # a WAV written to a pipe states a length like this
+_UNKNOWN_LENGTH = 2**63 - 1
+_MP3_SLACK = 4096  # bytes of padding frames that a decoder may leave
+_MP3_START = re.compile(rb"(TAG.{125})?(\xff[\xe0-\xff]|ID3)", re.S)
+_CUT, _UNSTATED = "is cut short", "does not state its length; encode it again, to a file"
 # Slaney's mel scale is linear up to 1 kHz, and logarithmic above.
 _KNEE_HERTZ, _KNEE_MEL, _LOG_STEP = 1000.0, 15.0, np.log(6.4) / 27
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
+def _opened(data: bytes) -> Iterator[tuple[Any, io.BytesIO]]:
     soundfile = load("soundfile", "audio")
     try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
-            yield file
+        with soundfile.SoundFile(source := io.BytesIO(data)) as file:
+            yield file, source
     except soundfile.LibsndfileError as error:
         raise DataError(f"cannot read {len(data):,} bytes as audio: {error.error_string}") from None
 
 
-def _is_cut_wav(data: bytes) -> bool:
-    """libsndfile gives what is left of a truncated WAV without a word."""
+def _wav_fault(data: bytes) -> str | None:
     at = 12
     while data.startswith(b"RIFF") and at + 8 <= len(data):
         name, size = struct.unpack_from("<4sI", data, at)
         if name == b"data":
-            return bool(len(data) - at - 8 < size < _STREAMED_FROM)
+            left = len(data) - at - 8
+            if left and not size and int.from_bytes(data[4:8], "little") <= at:
+                return _UNSTATED
+            return _CUT if left < size < _STREAMED_FROM else None
         at += 8 + size + size % 2
-    return False
+    return None
+
+
+def _ogg_fault(data: bytes) -> str | None:
+    at, has_begun = 0, False
+    while data.startswith(b"OggS", at):
+        if at + 27 > len(data):
+            return _CUT
+        opens_stream, body = data[at + 5] & 2, at + 27 + data[at + 26]
+        if opens_stream and has_begun:
+            return "is several files end to end; split it"
+        at, has_begun = body + sum(data[at + 27 : body]), not opens_stream
+    return _CUT if at > len(data) else None
+
+
+def _mp3_fault(data: bytes, read: int) -> str | None:
+    """Without a header that counts the frames, the length is estimated from the first one."""
+    is_left = len(data) - read > max(_MP3_SLACK, read // 1000) and _MP3_START.match(data, read)
+    return _UNSTATED if is_left else None
+
+
+def _samples_of(data: bytes) -> tuple[Any, int]:
+    """All the samples, and their rate. libsndfile gives a part of some files without a word."""
+    with _opened(data) as (file, source):
+        fault = _UNSTATED if file.frames == _UNKNOWN_LENGTH else None
+        if not (fault := _wav_fault(data) or _ogg_fault(data) or fault):
+            _check_length(file.frames * file.channels)
+            samples = file.read(file.frames, "float32", always_2d=True)
+            if file.format == "MP3":
+                fault = _mp3_fault(data, source.tell())
+            elif len(samples) < file.frames:
+                fault = _CUT
+        if fault:
+            raise DataError(f"the {file.format} file {fault}")
+        return samples, file.samplerate
 
 
 def _check_length(samples: float) -> None:
@@ -70,12 +111,7 @@ def decode(data: Array, rate: int | None = None, mono: bool = True) -> Any:
 
     They are the mean of the channels, or with `mono=False` of shape [samples, channels].
     """
-    with _opened(data) as file:
-        _check_length(file.frames * file.channels)
-        samples, stored_rate = file.read(file.frames, "float32", always_2d=True), file.samplerate
-        # An MP3's length may be an estimate.
-        if _is_cut_wav(data) or (len(samples) < file.frames and file.format != "MP3"):
-            raise DataError(f"the {file.format} file is cut short after {len(samples):,} samples")
+    samples, stored_rate = _samples_of(data)
     if mono:
         samples = sum(samples.T[1:], samples[:, 0]) / np.float32(samples.shape[1])
     return samples if rate is None else _resampled(samples, stored_rate, rate)
@@ -89,7 +125,7 @@ def _rate_rule(data: Any) -> ArraySpec:
 @function("audio", _rate_rule)
 def sample_rate(data: Array) -> Any:
     """The samples a second that a file stores, from its header."""
-    with _opened(data) as file:
+    with _opened(data) as (file, _):
         return np.int64(file.samplerate)
 
 
@@ -171,6 +207,7 @@ def _log_mel_rule(
     ):
         raise SpecError("`fmin` must be below `fmax`, which is at most half the rate")
     one_of("scale", scale, "slaney", "htk")
+    one_of("center", center, True, False)
     real_number("floor", floor, 1e-37)
     frames = None if length is None else _frames(length, n_fft, hop, center)
     return ArraySpec(np.float32, [frames, mels])

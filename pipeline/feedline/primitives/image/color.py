@@ -24,6 +24,7 @@ from feedline_wire import DataError, SpecError
 cv2 = lazy("cv2")
 
 _NEUTRAL = (1.0, 1.0, 1.0, 0.0)
+_BRIGHTEST = 2.0  # bicubic resizing and noise overshoot 1
 _CACHED_VALUES = 1 << 19  # of small pictures, worked on at once
 
 
@@ -80,6 +81,11 @@ _STEPS = (_brightness, _contrast, _saturation, _hue)
 def _adjusted(images: Pixels, amounts: Any, orders: Any) -> Pixels:
     """Each picture has a row of amounts, and one of the steps' numbers in its own order."""
     is_bytes = images.dtype == np.uint8
+    if not is_bytes and (most := np.fmax.reduce(images, None, initial=0)) > _BRIGHTEST:
+        raise DataError(
+            f"float pixels run from 0 to 1, but these reach {most:.4g}; "
+            "adjust the colours in uint8, before casting or normalizing"
+        )
     pictures = np.divide(images, np.float32(255 if is_bytes else 1), order="C")
     changes = amounts != _NEUTRAL
     for due in orders.T:

@@ -33,7 +33,7 @@ _FORMATS = {  # by Pillow's names
     "Avif": rb"....ftyp(avif|avis|mif1|msf1)",
     "Jpeg2K": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
 }
-_TIFF_BITS = 258
+_TIFF_BITS, _TIFF_SHADING, _TIFF_NUMBERS = 258, 262, 339
 
 
 def decoded_spec(data: Any, channels: Any, reduce: Any, min_size: Any) -> ArraySpec:
@@ -94,16 +94,44 @@ def _mask_rule(data: Any) -> ArraySpec:
 def decode_mask(data: Array) -> Pixels:
     """The labels, as int32 [height, width], that a grey or palette picture stores."""
     with _opened(data) as picture:
-        orientation, labels = _orientation(picture), np.asarray(picture)
-        # Pillow spreads 2-bit and 4-bit greys over 0-255.
-        if picture.mode == "L" and data.startswith(_PNG):
-            labels = labels // (255 // (2 ** data[24] - 1))
+        orientation, labels = _orientation(picture), _as_stored(picture, data)
     if labels.ndim != 2 or labels.dtype.kind == "f":
         raise DataError(
             f"a mask has one label a pixel, an integer, but this picture is {picture.mode}; "
             "read a coloured mask with fl.image.decode"
         )
+    if labels.dtype == np.uint32 and labels.max() > np.iinfo(np.int32).max:
+        raise DataError(f"the mask has the label {labels.max():,}, which int32 cannot hold")
     return orientation.upright(labels.astype(np.int32))
+
+
+def _as_stored(picture: Any, data: bytes) -> Pixels:
+    """Pillow gives greys as they are shown: spread over the range of 8 or 16 bits, 0 for black."""
+    values = np.asarray(picture)
+    most = spread = 255 if picture.mode == "L" else 65535
+    if picture.mode not in ("L", "I"):
+        return values
+    if picture.format == "PNG":
+        most = 2 ** data[24] - 1
+    elif picture.format == "PPM":
+        most = int(re.sub(rb"#[^\r\n]*", b"", data).split(None, 4)[3])
+    elif picture.format == "TIFF":
+        if _is_signed(picture):
+            return values.view(f"i{values.itemsize}")
+        if picture.mode == "I":
+            return values.view(np.uint32)
+        most = 2 ** picture.tag_v2[_TIFF_BITS][0] - 1
+        values = spread - values if _is_negative(picture) else values
+    return values if most == spread else np.rint(values * (most / spread)).astype(np.int32)
+
+
+def _is_signed(tiff: Any) -> bool:
+    return 2 in tiff.tag_v2.get(_TIFF_NUMBERS, ())
+
+
+def _is_negative(tiff: Any) -> bool:
+    """Whether 0 is white."""
+    return not tiff.tag_v2.get(_TIFF_SHADING, 1)
 
 
 def _size_rule(data: Any) -> ArraySpec:
@@ -120,7 +148,9 @@ def size_of(data: Array) -> Pixels:
 def upright_size(data: bytes) -> tuple[int, int]:
     if header := jpeg.read_header(data):
         return header.orientation.size(header.height, header.width)
-    with _opened(data, decoded=False) as picture:
+    # Pillow meets the EXIF that follows a PNG's pixels only by decoding them.
+    has_late_exif = data.startswith(_PNG) and data.find(b"eXIf", data.find(b"IDAT")) > 0
+    with _opened(data, decoded=has_late_exif) as picture:
         return _orientation(picture).size(picture.height, picture.width)
 
 
@@ -159,16 +189,17 @@ def _orientation(picture: Any) -> Orientation:
 
 
 def _converted(picture: Any, mode: str) -> Any:
-    if picture.format == "TIFF" and picture.mode in ("I", "F"):
+    is_tiff = picture.format == "TIFF"
+    if is_tiff and (picture.mode in ("I", "F") or _is_signed(picture)):
         raise DataError(
             "the TIFF holds signed, 32-bit or floating-point values, which have no set range; "
             "read integers with fl.image.decode_mask, and floats with a Python function"
         )
     if picture.mode.startswith("I"):  # 12-bit or 16-bit grey, which `convert` would clip
         values, clear = np.asarray(picture), picture.info.get("transparency", -1)
-        bits = picture.tag_v2[_TIFF_BITS][0] if picture.format == "TIFF" else 16
-        grey_and_alpha = np.dstack([values >> (bits - 8), (values != clear) * 255]).astype(np.uint8)
-        picture = Image.fromarray(grey_and_alpha)
+        bits = picture.tag_v2[_TIFF_BITS][0] if is_tiff else 16
+        grey = (~values if is_tiff and _is_negative(picture) else values) >> (bits - 8)
+        picture = Image.fromarray(np.dstack([grey, (values != clear) * 255]).astype(np.uint8))
     elif picture.mode == "P":
         picture = picture.convert("RGBA")
     return picture if picture.mode == mode else picture.convert(mode)

@@ -52,6 +52,7 @@ def _resize_rule(
 ) -> ArraySpec:
     spec = sized_spec(image, size)
     check_resampling(image, antialias, interpolation)
+    one_of("keep_ratio", keep_ratio, True, False)
     return spec.with_shape((None, None, *channels_of(image))) if keep_ratio else spec
 
 
@@ -222,15 +223,20 @@ def _flipped(image: Pixels, vertical: bool) -> Pixels:
     return cv2.flip(image, 0 if vertical else 1)
 
 
-@transform(same_spec, fresh=True)
+def _flip_rule(image: Any, vertical: Any) -> ArraySpec:
+    one_of("vertical", vertical, True, False)
+    return same_spec(image)
+
+
+@transform(_flip_rule, fresh=True)
 def flip(image: Array, vertical: bool = False) -> Pixels:
     """The picture from right to left, or upside down."""
     return _flipped(image, vertical)
 
 
-def _random_flip_rule(image: Any, p: Any) -> ArraySpec:
+def _random_flip_rule(image: Any, vertical: Any, p: Any) -> ArraySpec:
     real_number("p", p, 0, 1)
-    return same_spec(image)
+    return _flip_rule(image, vertical)
 
 
 def _random_flips(
@@ -255,6 +261,8 @@ def _pad_rule(image: Any, padding: Any, mode: Any, fill: Any) -> ArraySpec:
     dtype = dtype_of(image)
     if dtype.kind in "iu":
         whole_number("fill", fill, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    elif not isinstance(fill, int | float | np.number | np.bool_):
+        raise SpecError(f"`fill` must be one number, found {fill!r:.60}")
     added = [2 * whole_number("padding", side, 0, _MOST_PADDING) for side in sides(padding)]
     size = [old and old + more for old, more in zip(shape_of(image) or (), added, strict=False)]
     return ArraySpec(dtype, (*size, *channels))
