@@ -81,9 +81,11 @@ def test_kept_batches_are_never_written_again():
 @pytest.mark.parametrize("size", [(9, 8), (75, 101)])
 def test_random_crops_and_flips_are_uniform_and_the_same_in_any_block(size):
     places, wanted = PLACES[: size[0], : size[1]], (size[0] - 2, size[1] - 3)
-    text = f"lambda x, s: fl.image.random_flip(fl.image.random_crop(x, {wanted}, s), seed=s + 999)"
+    text = (
+        f"lambda x, s: fl.image.random_flip(fl.image.random_crop(x, {wanted}, seed=s), seed=s+999)"
+    )
     found = in_every_way(text, [(places, seed) for seed in range(360)])
-    by_calls = (fl.image.random_crop(places, wanted, seed) for seed in range(360))
+    by_calls = (fl.image.random_crop(places, wanted, seed=seed) for seed in range(360))
     assert_equal(found, [fl.image.random_flip(x, seed=s + 999) for s, x in enumerate(by_calls)])
     corners, counts = np.unique([x.min((0, 1)) for x in found], axis=0, return_counts=True)
     assert len(corners) == 12 and counts.min() > 15
@@ -183,6 +185,7 @@ def test_jitter_spans_its_range():
         ("random_resized_crop(x, 8, scale=(0.5, 0.1))", "`scale` must be"),
         ("normalize(x, [1, 2], 1)", "`mean` has 2 values"),
         ("normalize(x, 0, 0)", "must not be zero"),
+        ("random_crop(x, 8, 8)", "too many positional"),
         ("random_flip(x, 0.3)", "`vertical` must be"),
         ("pad(x / 255, 1, fill=(0.1, 0.2))", "`fill` must be one number"),
         ("color_jitter(x, hue=0.7)", "`hue` must be"),

@@ -112,7 +112,7 @@ def _checked_ragged(value: Ragged) -> Ragged:
 
 def as_array(value: Any) -> NDArray[Any]:
     """An array with exactly these values. Strings become an object array."""
-    if type(value) is not np.ndarray and np.any(getattr(value, "_mask", False)):
+    if hasattr(value, "_mask") and np.any(value._mask):
         raise SpecError("a masked array would lose its mask; give array.filled(value) instead")
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         dtype = as_dtype(value.dtype)

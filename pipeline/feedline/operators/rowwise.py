@@ -101,7 +101,8 @@ def run_in_pieces(
 
 
 def _piece_size(pace: Pace, waiting: int, batch_size: int, done: int) -> int:
-    size = min(pace.rows, waiting)
+    # In equal pieces, as a small remainder would stay a block of its own through every later step.
+    size = min(-(-waiting // max(round(waiting / pace.rows), 1)), pace.limit)
     to_boundary = batch_size - done % batch_size
     if size >= to_boundary:
         return (

@@ -122,7 +122,7 @@ def _random_crops(image: Any, size: Any, seed: Any = None) -> Column | None:
 
 
 @transform(sized_spec, whole=_random_crops, fresh=True)
-def random_crop(image: Array, size: Loose, seed: Array = None) -> Pixels:
+def random_crop(image: Array, size: Loose, *, seed: Array = None) -> Pixels:
     """A part of this size, at a uniform position."""
     height, width = map(int, sides(size))
     return _cut(image, _placed(image.shape, height, width, *islice(keys.units(int(seed)), 2)))
