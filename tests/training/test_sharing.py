@@ -12,7 +12,7 @@ from feedline.runtime.places.place import Place, Reader
 from feedline.runtime.readers import sharing
 from feedline.runtime.worker import Cancelled
 from tests.support import functions
-from tests.support.waiting import settled, until
+from tests.support.waiting import run_script, settled, until
 
 
 @pytest.mark.parametrize(
@@ -136,3 +136,23 @@ def test_a_reader_that_was_closed_joins_nothing():
     with pytest.raises(Cancelled):
         next(following.stream(None))
     assert not shares.streams
+
+
+def test_the_end_of_a_servers_process_is_not_taken_for_the_end_of_a_stream(tmp_path):
+    source = """
+        import atexit, threading
+
+        @atexit.register  # first, and so it runs after Feedline's own
+        def read_on():
+            try:
+                list(iter(run.next, None))
+            except fl.RunError as error:
+                print(error)
+
+        import anyio, feedline as fl
+
+        run = fl.Dataset.range(10**12).plan.open(lambda delivery: delivery.index, shared=True)
+        threading.Thread(target=anyio.run, args=(run.host,), daemon=True).start()
+        run.next()
+    """
+    assert "process is ending" in run_script(tmp_path, source)

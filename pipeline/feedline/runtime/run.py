@@ -89,7 +89,7 @@ class Run(Generic[T]):
         """`make` gives the results, each with its rows and bytes. It runs on the run's threads."""
         self._threads, self._on_end = _Threads(), on_end
         self._failure: Exception | None = None
-        """Why it could not be hosted: the system may have no thread or descriptor left."""
+        """Why it was cut short, which its reader must not take for the end."""
         self._results, spawn = make(self._threads.spawn), self._threads.spawn_last
         self._stage: Stage[tuple[T, int, int]] = Stage(
             self._results, None, lambda result: result[1:], spawn, meter, tuner
@@ -170,6 +170,9 @@ class Run(Generic[T]):
         self._stage.close()
         self._threads.end()
 
+    def close_for_exit(self) -> None:
+        self.close()
+
 
 class SharedRun(Run[T]):
     """A run whose readers are the workers of other runs.
@@ -191,6 +194,10 @@ class SharedRun(Run[T]):
             pass
         self._stage.staff_or_help()
         return self.next(check_cancelled)
+
+    def close_for_exit(self) -> None:
+        """A server on a daemon thread is still sending to its readers."""
+        self._abort(InterruptedError("the server's process is ending"))
 
 
 def _run_error(cause: Exception) -> RunError:
@@ -214,7 +221,7 @@ def _stop_hosted_runs() -> None:
     """A thread that is inside a library when the interpreter ends can crash the process."""
     hosted = dict(_hosted)
     for run in hosted.values():
-        run.close()
+        run.close_for_exit()
     deadline = time.monotonic() + _EXIT_SECONDS
     for thread in hosted:
         thread.join(max(deadline - time.monotonic(), 0))
