@@ -31,6 +31,7 @@ from benchmarks.feedline_programs import server
 from benchmarks.harness.launch import note
 from benchmarks.harness.results import markdown_table
 from benchmarks.soak_readers import KINDS, WRONG, Orders, Target, checksum, read
+from feedline.runtime.budget import machine_memory
 from feedline_client import Client
 
 _VARIANTS = 5
@@ -191,7 +192,8 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
     parser.add_argument("seconds", type=float, nargs="?", default=600, help="default: 600")
     parser.add_argument("--streams", type=int, default=256, help="default: 256")
-    parser.add_argument("--budget-mb", type=int, default=4000, help="default: 4000")
+    usual = machine_memory() // 2 // 10**6
+    parser.add_argument("--budget-mb", type=int, default=usual, help="default: a server's")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         checks = soak(Path(folder), options.seconds, options.streams, options.budget_mb * 10**6)

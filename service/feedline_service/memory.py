@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 import threading
 import time
@@ -23,8 +24,9 @@ _LARGEST_FROM_HEAP, _KEPT_FREE = 1 << 25, 1 << 28  # faulting pages in again cos
 
 
 def share_one_heap() -> None:
-    """glibc gives threads heaps of their own, each of which keeps its peak for good."""
+    """glibc and Arrow give threads heaps of their own, each of which keeps its peak for good."""
     if mallopt := _from_libc("mallopt"):
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # read when Arrow is loaded
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_FROM_HEAP)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)

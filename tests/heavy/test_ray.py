@@ -1,3 +1,5 @@
+import os
+import secrets
 import subprocess
 import sys
 
@@ -12,7 +14,7 @@ from tests.support.servers import ROOT
 def test_a_cluster_of_two_nodes(tmp_path):
     """Ray probes for its own address, so the cases run where there is only loopback."""
     cases = ["-m", "pytest", "-x", f"--basetemp={tmp_path}/in", "tests/heavy/ray_cases.py"]
-    done = subprocess.run(
-        [*LOOPBACK_ONLY, sys.executable, *cases], cwd=ROOT, capture_output=True, text=True
-    )
+    command = [*LOOPBACK_ONLY, sys.executable, *cases]
+    variables = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -150,6 +150,13 @@ def pick(column: Column, indices: Indices) -> Column:
     return column.take(indices)
 
 
+def every_row(column: Column, rows: range) -> Column:
+    """As `pick`. Large rows that lie in an array stay there, and a server sends them from there."""
+    if _is_pending(column) or not _has_large_rows(column):
+        return pick(column, np.arange(rows.start, rows.stop, rows.step))
+    return Dense(column.array[rows.start : rows.stop : rows.step])
+
+
 def join(*columns: Column) -> Column:
     """As `concat_columns`."""
     scalars = [each.array for each in columns if type(each) is Dense and each.array.ndim == 1]

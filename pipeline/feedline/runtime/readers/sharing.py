@@ -24,6 +24,7 @@ from feedline_wire import FeedlineError
 
 WINDOW_BYTES = 1 << 25
 _WINDOW_ROUNDS = 6  # ranks that keep pace are this far apart, counting their queues
+_WINDOW_BLOCKS = 8
 _BLOCK_OVERHEAD = 1024
 
 Produce: TypeAlias = Callable[[Place, Served | None], Production]
@@ -101,6 +102,8 @@ class _Shared:
         limit = min(max(min(WINDOW_BYTES, 2 * memory_share()), rounds), BUDGET.limit // 4)
         # Until it is first full it keeps everything, for the readers that start a little later.
         self._has_overflowed |= self._nbytes > limit
+        # Ranks that keep pace are also some blocks apart, and parting them would repeat the work.
+        limit = min(max(limit, _WINDOW_BLOCKS * nbytes), BUDGET.limit // 4)
         needed = min(
             (r.position for r in self.readers if r.position >= self.start), default=self.head
         )
