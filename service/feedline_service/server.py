@@ -34,7 +34,7 @@ from feedline_wire import RunError, SpecError
 
 _BACKLOG = 2048
 _TICKS_A_SECOND = 10
-_TIDY_AFTER_SECONDS = 10
+_TIDY_AFTER_SECONDS, _TIDY_EVERY_SECONDS = 10, 40
 _LOOPBACK_BUFFER = 1 << 19
 
 
@@ -54,7 +54,10 @@ class _Uvicorn(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if not counter % _TICKS_A_SECOND:
             self._idle_seconds = 0 if CORES.runs else self._idle_seconds + 1
-            chore = give_back_memory if self._idle_seconds == _TIDY_AFTER_SECONDS else bool
+            # Streams that come and go leave garbage, and holes in the heap.
+            is_due = CORES.is_crowded and not counter % (_TIDY_EVERY_SECONDS * _TICKS_A_SECOND)
+            is_due |= self._idle_seconds == _TIDY_AFTER_SECONDS
+            chore = give_back_memory if is_due else bool
             # Even without one, as anyio ends its idle threads only when it is given work.
             self._chore = asyncio.create_task(anyio.to_thread.run_sync(chore))
             if threading.current_thread() is threading.main_thread():  # the process is ours

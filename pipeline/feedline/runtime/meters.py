@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 _BRIEF_SECONDS, _LONG_SECONDS = 5e-5, 2e-3
 # A thread that makes this many switches in so short a time then estimates for a multiple of it.
-_SAMPLED_SWITCHES, _HURRIED_SECONDS, _ESTIMATED_FOR = 64, 0.05, 19
+_SAMPLED_SWITCHES, _SAMPLE_SECONDS, _ESTIMATED_FOR, _MOST_ESTIMATED_SECONDS = 64, 0.15, 19, 1.0
+_KNOWN_AFTER_SECONDS = 0.05  # of a tally's measured time
 
 
 @dataclass(slots=True, eq=False)
@@ -66,11 +67,12 @@ class Meter:
     """Of the queue that closed last."""
 
     def count(self, block: Block) -> Block:
-        rows, nbytes, failures = block.rows, block.nbytes, len(block.failures)
-        self.elements += rows
+        nbytes = block.nbytes
+        self.elements += block.rows
         self.blocks += 1
         self.bytes += nbytes
-        self.failures += failures
+        if block.failures:
+            self.failures += len(block.failures)
         return block
 
 
@@ -101,7 +103,7 @@ class Clock:
         now, before = perf_counter(), self.tally
         seconds = now - self.since
         if now >= self.estimates_until or (
-            seconds > _LONG_SECONDS and before and before.measured_seconds < _HURRIED_SECONDS
+            seconds > _LONG_SECONDS and before and before.measured_seconds < _KNOWN_AFTER_SECONDS
         ):
             self._measure(now, seconds)
         elif before:
@@ -119,13 +121,13 @@ class Clock:
             used = seconds * tally.on_core if is_first else max(cpu - self.cpu, 0)
             tally.seconds += seconds
             tally.cpu_seconds += used
-            earlier = min(tally.measured_seconds, _HURRIED_SECONDS)
+            earlier = min(tally.measured_seconds, _KNOWN_AFTER_SECONDS)
             tally.measured_seconds = earlier + seconds
             tally.on_core = min((tally.on_core * earlier + used) / (earlier + seconds or 1), 1)
         self.cpu = cpu
         if is_first or self.sampled == _SAMPLED_SWITCHES:
-            if not is_first and (took := now - self.sample_began) < _HURRIED_SECONDS:
-                self.estimates_until = now + _ESTIMATED_FOR * took
+            if not is_first and (took := now - self.sample_began) < _SAMPLE_SECONDS:
+                self.estimates_until = now + min(_ESTIMATED_FOR * took, _MOST_ESTIMATED_SECONDS)
             self.sample_began, self.sampled = now, 0
         self.sampled += 1
 
@@ -156,6 +158,8 @@ def unbooked() -> dict[Tally, float]:
 def booked(tally: Tally, call: Callable[..., T], *arguments: Any) -> T:
     """Calls for a step's own work."""
     clock = THREAD.clock
+    if clock.tally is tally:
+        return call(*arguments)
     outer = clock.switch(tally)
     try:
         return call(*arguments)
@@ -187,11 +191,19 @@ class Metered:
         return self
 
     def __next__(self) -> Block:
-        meter = self._meter
+        # As `as_input`, spelled out: this runs for every block of every step.
+        meter, clock = self._meter, THREAD.clock
+        outer = clock.switch(meter.serial)
+        began = clock.since
         if self._gave_at and not meter.queues:
-            meter.blocked.seconds += perf_counter() - self._gave_at
-        block: Block = as_input(meter.serial, next, self._blocks)
+            meter.blocked.seconds += began - self._gave_at
+        try:
+            block = next(self._blocks)
+        finally:
+            clock.switch(outer)
+            if outer is not None and outer is not meter.serial:
+                outer.starved_seconds += clock.since - began
         if not self._is_output:
             return block
-        self._gave_at = perf_counter()
+        self._gave_at = clock.since
         return meter.count(block)
