@@ -228,7 +228,7 @@ class Tuner:
 
     def depth(self, workers: int, queued_bytes: int) -> int:
         """How many results may be queued or under way."""
-        if queued_bytes >= memory_share():
+        if queued_bytes + block_bytes() // 2 >= memory_share():  # the next would hardly fit
             return max(workers, 1)
         room = min(_QUEUED_BYTES * self.spare_results // _SPARE_RESULTS, _MOST_QUEUED_BYTES)
         return workers + (self.spare_results if queued_bytes < room else 1)
