@@ -12,7 +12,7 @@ MOST_BLOCK_BYTES = 2 * BLOCK_BYTES
 CHUNK_BYTES = 1 << 21
 """Of a file, read and decoded at once."""
 BLOCK_SECONDS = 0.02
-MOST_ROWS = 1 << 18
+MOST_ROWS = 1 << 19
 _AMPLE_BYTES, _AMPLE_SECONDS = BLOCK_BYTES // 2, 0.003  # with both, hand-offs hardly count
 _USUAL_CALLS, _MOST_PATIENCE = 100, 100
 _FIRST_ROWS = 1
