@@ -21,6 +21,7 @@ from tests.support.training import free_port
 from tests.support.trees import read, tree
 
 pytestmark = pytest.mark.timeout(300)
+from tests.support.waiting import until
 
 LEFT_OUT = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
 """The CPU features that the second node's NumPy does without."""
@@ -66,6 +67,7 @@ def test_python_functions_run_on_both_nodes(cluster):
 
 
 def test_a_node_that_differs_is_reported_once(cluster):
+    until(lambda: not LEFT_OUT or "differs" in cluster.server.log())  # a thread writes the log
     lines = [json.loads(line) for line in cluster.server.log().splitlines() if "differs" in line]
     assert [line["differences"][:12] for line in lines] == ["CPU features"] * bool(LEFT_OUT)
 
