@@ -19,9 +19,9 @@ from tests.support.records import write_tfrecord
 from tests.support.servers import ServerProcess
 from tests.support.training import free_port
 from tests.support.trees import read, tree
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(300)
-from tests.support.waiting import until
 
 LEFT_OUT = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
 """The CPU features that the second node's NumPy does without."""
