@@ -79,13 +79,13 @@ def test_no_damaged_byte_changes_an_element(tmp_path):
 
 
 def test_damage_ends_a_stream_after_the_good_elements(tmp_path):
-    Dataset.range(2_000_000).save(tmp_path)
-    flip_byte(tmp_path / "feedline.arrow", 6_000_000)
+    Dataset.range(3_000_000).save(tmp_path)
+    flip_byte(tmp_path / "feedline.arrow", 12_000_000)
     loaded = Dataset.load(tmp_path)
     found, error = read(loaded.ignore_errors().batch(1000))
     assert isinstance(error, fl.RunError) and "feedline.arrow is damaged" in str(error)
     assert np.array_equal(np.concatenate(found), np.arange(len(found) * 1000))
-    assert loaded[1_999_999] == 1_999_999  # only the batch of that row is read
+    assert loaded[2_999_999] == 2_999_999  # only the batch of that row is read
 
 
 def test_a_file_that_changes_under_a_reader_is_refused(tmp_path):

@@ -112,7 +112,9 @@ class Relay:
                     near.close()
                     continue
                 self._sockets += [near, far]
-                is_report = b"/report HTTP" in near.recv(256, socket.MSG_PEEK)
+                head = near.recv(256, socket.MSG_PEEK)
+                # A last report may have connected, and sent nothing, when the relay closes.
+                is_report = not head or b"/report HTTP" in head
                 self.connections += not is_report
                 allowance = sys.maxsize if is_report else next(self._allowances, sys.maxsize)
                 _in_background(self._pass, near, far, sys.maxsize)
