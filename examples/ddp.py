@@ -10,6 +10,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+# DDP would import this later, and its default arguments would then keep the process group alive.
+# A Gloo thread that outlives `destroy_process_group` can abort the interpreter's exit.
+import torch.distributed.nn
 from torch.nn.parallel import DistributedDataParallel
 
 from feedline_client import Client

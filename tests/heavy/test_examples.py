@@ -6,7 +6,7 @@ import torch
 
 from feedline_client.torch import to_torch
 from tests.support.servers import ROOT
-from tests.support.training import environment_for, free_port, output_of, python
+from tests.support.training import environment_for, free_port, output_of, python, script_in
 
 EXAMPLES = ROOT / "examples"
 
@@ -73,6 +73,35 @@ def test_a_killed_job_resumes_and_ends_with_the_model_of_an_unbroken_one(
     assert (float(loss), int(rows)) == pytest.approx(
         (trained.mean().item(), len(trained)), abs=1e-3
     )
+
+
+def test_a_job_leaves_no_gloo_thread_to_abort_its_exit(data, server, tmp_path):
+    source = f"""
+        import sys
+        from contextlib import suppress
+        from pathlib import Path
+
+        sys.path.insert(0, {str(EXAMPLES)!r})
+        import click_model, ddp
+
+        def count_threads():
+            names = []
+            for thread in Path("/proc/self/task").iterdir():
+                with suppress(OSError):  # it has just ended
+                    names.append((thread / "comm").read_text())
+            print("threads", sum("gloo" in name for name in names))
+
+        def prepare(folder):
+            count_threads()
+            return click_model.prepare(folder)
+
+        ddp.main(prepare)
+        count_threads()
+    """
+    command = script_in(tmp_path, source), data / "clicks", tmp_path / "run.pt", "--steps=2"
+    with torchrun(server, 1, *command) as job:
+        during, *_, after = output_of(job).splitlines()
+    assert during != after == "threads 0"
 
 
 def test_the_jax_loop_learns_on_four_devices():
