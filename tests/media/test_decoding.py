@@ -170,10 +170,43 @@ def test_a_bad_picture_fails_alone():
             fl.image.decode(data)
 
 
+def test_a_jpeg_2000_that_lacks_tiles_fails():
+    data = encoded(PIXELS, "JPEG2000", tile_size=(32, 32))
+    for tile in (data.index(b"\xff\x90"), data.rindex(b"\xff\x90")):
+        with pytest.raises(fl.DataError, match="damaged or cut short"):
+            fl.image.decode(data[: tile + 2])
+
+
 def test_stray_bytes_between_segments_are_harmless():
     data = encoded(PIXELS)
     for odd in (data[:20] + b"\0\0" + data[20:], data[:-2] + bytes(40) + data[-2:], data + b"tail"):
         assert (fl.image.decode(odd) == fl.image.decode(data)).all()
+
+
+def with_quirks(data):
+    """Each is harmless, and draws libjpeg's first complaint."""
+    yield data[:2] + b"\xff\xfe\0\2\0\0" + data[2:]
+    yield data[:2] + b"\xff\xe0\0\x10JFIF\0\2\1\0\0\1\0\1\0\0" + data[2:]
+    if b"\xff\xc0" in data:
+        yield data.replace(b"\0\x3f\0", bytes(3), 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize(
+    ("mode", "decode"),
+    [("RGB", fl.image.decode), ("CMYK", fl.image.decode), ("L", fl.image.decode_mask)],
+)
+def test_a_cut_jpeg_is_never_painted_over(mode, decode, options):
+    whole = encoded(Image.fromarray(PIXELS).convert(mode), **options)
+    assert np.array_equal(decode(whole[:-2] + bytes(900) + whole[-2:]), decode(whole))
+    for filler in (bytes(50_000), b"<p>Not found" * 5000):
+        with pytest.raises(fl.DataError, match="damaged or cut short"):
+            decode(whole[:-300] + filler + whole[-2:])
+    for data in (whole, *with_quirks(whole)):
+        assert np.array_equal(decode(data), decode(whole))
+        for rest in (b"", whole[-2:], bytes(50_000)):
+            with pytest.raises(fl.DataError, match="damaged or cut short"):
+                decode(data[:-300] + rest)
 
 
 def test_a_huge_picture_is_refused_from_its_header():

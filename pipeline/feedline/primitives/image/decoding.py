@@ -33,6 +33,7 @@ _FORMATS = {  # by Pillow's names
     "Avif": rb"....ftyp(avif|avis|mif1|msf1)",
     "Jpeg2K": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
 }
+_J2K_TILE, _J2K_END = b"\xff\x90\0\x0a", b"\xff\xd9"
 _TIFF_BITS, _TIFF_SHADING, _TIFF_NUMBERS = 258, 262, 339
 
 
@@ -70,9 +71,6 @@ def decode(data: Array, channels: int = 3, reduce: int = 1, min_size: Any = None
         by = reduction_for(header.orientation.size(*stored), reduce, min_size)
         if (pixels := jpeg.decompress(data, stored, by, channels)) is not None:
             return header.orientation.upright(pixels)
-    elif header:
-        check_size(header.height, header.width)
-        jpeg.decompress(data, (1, 1), 8, 3)  # only to find damage, which Pillow would paint over
     with _opened(data) as picture:
         orientation = _orientation(picture)
         by = reduction_for(orientation.size(picture.height, picture.width), reduce, min_size)
@@ -93,6 +91,8 @@ def _mask_rule(data: Any) -> ArraySpec:
 @function("image", _mask_rule, apart=True, fresh=True, effort=Effort.DECODING)
 def decode_mask(data: Array) -> Pixels:
     """The labels, as int32 [height, width], that a grey or palette picture stores."""
+    if (header := jpeg.read_header(data)) and header.components == 1:
+        return np.asarray(decode_unchecked(data, 1)[..., 0], np.int32)
     with _opened(data) as picture:
         orientation, labels = _orientation(picture), _as_stored(picture, data)
     if labels.ndim != 2 or labels.dtype.kind == "f":
@@ -164,6 +164,10 @@ def _opened(data: bytes, decoded: bool = True) -> Iterator[Any]:
             check_size(picture.height, picture.width)
             if picture.format == "PNG":  # decoding alone does not look at the checksums
                 reader(io.BytesIO(data)).verify()
+            elif picture.format == "JPEG":
+                jpeg.check(data)
+            elif picture.format == "JPEG2000" and data.rfind(_J2K_END) <= data.rfind(_J2K_TILE):
+                raise EOFError("it has no end marker")  # missing tiles would be black
             picture.load()
         yield picture
     except (DataError, MemoryError):

@@ -75,6 +75,7 @@ class _Normalizer:
             raise DataError(f"`mean` and `std` are for {len(self._gain)} channels, found {shape}")
         moved = (*shape[:-3], shape[-1], *shape[-3:-1]) if self._planar else shape
         result = self._allocated((len(pictures), *moved))
+        # The kernel is 2 to 3 times as fast, but only large batches repay the loading of numba.
         is_large = result.nbytes >= _POOLED_FROM and pictures[0].size >= _LONG_AXIS
         if is_large and pictures[0].dtype == np.uint8 and shape[2:] == (3,):
             self._fill_by_kernel(pictures, result)
