@@ -209,3 +209,9 @@ def test_a_json_value_is_never_changed_to_fit(bad):
 def test_wrong_calls_are_refused_when_the_pipeline_is_built(call, message):
     with pytest.raises(fl.SpecError, match=message):
         fl.Dataset.from_list(["a"]).map(f"lambda s: fl.text.{call}")
+
+
+@pytest.mark.parametrize("call", ["to_number(t, 'float32')", "json_field(t, '', 'float32')"])
+def test_a_number_beyond_its_dtype_does_not_become_infinite(call):
+    numbers = fl.Dataset.from_list(["1", "1e60", "-Infinity"]).map(f"lambda t: fl.text.{call}")
+    assert list(numbers.ignore_errors()) == [1, -np.inf]

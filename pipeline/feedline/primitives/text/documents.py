@@ -85,12 +85,11 @@ def _typed(value: Any, path: str, spec: ArraySpec, rank: int = 0) -> Any:
         if fits(items.shape[rank:], spec.shape) and (
             set(map(type, items.flat)) <= _ACCEPTED[spec.dtype.kind]
         ):
-            return (
-                items
-                if spec.is_string
-                else np.array(items.tolist(), spec.dtype).reshape(items.shape)
-            )
-    except OverflowError:
+            if spec.is_string:
+                return items
+            with np.errstate(over="raise"):
+                return np.array(items.tolist(), spec.dtype).reshape(items.shape)
+    except (OverflowError, FloatingPointError):
         pass
     raise DataError(f"the field {path!r} is {value!r:.60}, which is not {spec!r}")
 

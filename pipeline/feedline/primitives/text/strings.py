@@ -199,7 +199,12 @@ def to_number(text: Array, dtype: Any = "float64") -> Any:
         if len(hexadecimal := trimmed.filter(pc.match_substring(trimmed, "x", ignore_case=True))):
             raise ValueError(f"{hexadecimal[0].as_py()!r:.80} is not a decimal integer")
         trimmed = pc.replace_substring_regex(trimmed, r"^\+([0-9])", r"\1")
-    return trimmed.cast(pa.from_numpy_dtype(as_dtype(dtype)))
+    numbers = trimmed.cast(pa.from_numpy_dtype(as_dtype(dtype)))
+    if as_dtype(dtype).kind == "f" and (infinite := np.isinf(numbers)).any():
+        for written in trimmed.filter(infinite).to_pylist():
+            if "inf" not in written.lower():
+                raise ValueError(f"{written!r:.80} is too large for {as_dtype(dtype)}")
+    return numbers
 
 
 def _split_rule(text: Any, separator: Any) -> ArraySpec:
