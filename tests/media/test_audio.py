@@ -20,8 +20,8 @@ def wav(samples=PCM, rate=8000):
     return file.getvalue()
 
 
-def encoded(format, samples=PCM):
-    soundfile.write(file := io.BytesIO(), samples, 8000, format=format)
+def encoded(format, samples=PCM, **options):
+    soundfile.write(file := io.BytesIO(), samples, 8000, format=format, **options)
     return file.getvalue()
 
 
@@ -43,7 +43,7 @@ def test_decoding_gives_the_stored_samples():
 
 
 def test_a_bad_file_fails_alone():
-    bad = [b"", b"not audio", wav()[:30], wav()[:9000], flac()[:9000], wav(rate=1)]
+    bad = [b"", b"not audio", *(wav()[:n] for n in (30, 43, 9000)), flac()[:9000], wav(rate=1)]
     sounds = fl.Dataset.from_list([each for data in bad for each in (data, wav())])
     lengths = sounds.map(lambda data: len(fl.audio.decode(data, 16000)))
     assert list(lengths.ignore_errors()) == [16000] * len(bad)
@@ -64,6 +64,51 @@ def test_no_file_is_read_in_part():
     ):
         with pytest.raises(fl.DataError, match=fault):
             fl.audio.decode(data)
+
+
+@pytest.mark.parametrize(
+    ("format", "endian"),
+    [(each, "FILE") for each in ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "MP3")]
+    + [("WAV", "BIG"), ("AIFF", "LITTLE"), ("AU", "LITTLE")],
+)
+def test_a_truncated_file_fails(format, endian):
+    data = encoded(format, endian=endian)
+    assert len(fl.audio.decode(data)) == len(PCM)
+    for kept in (len(data) // 2, len(data) - 700):
+        with pytest.raises(fl.DataError, match=r"cut short|malformed"):
+            fl.audio.decode(data[:kept])
+
+
+def test_an_mp3_is_held_only_to_a_length_that_it_states():
+    data = encoded("MP3", bitrate_mode="CONSTANT", compression_level=0.5)
+    tagged = b"ID3\3\0\0\0\0\1\0" + bytes(128) + data
+    assert len(fl.audio.decode(tagged + b"TAG" + bytes(125))) == len(PCM)
+    with pytest.raises(fl.DataError, match="cut short"):
+        fl.audio.decode(tagged[:-700])
+    assert len(fl.audio.decode(data[data.index(data[:2], 100) :])) >= len(PCM)
+
+
+@pytest.mark.parametrize(
+    ("format", "before", "size"),
+    [
+        ("WAV", b"data", b"\xff" * 4),
+        ("AIFF", b"SSND", b"\x7f\0\0\x08"),
+        ("AU", b".snd\0\0\0\x18", b"\xff" * 4),
+    ],
+)
+def test_a_file_that_was_written_to_a_pipe_is_read_to_its_end(format, before, size):
+    start, _, rest = encoded(format).partition(before)
+    assert len(fl.audio.decode(start + before + size + rest[len(size) :])) == len(PCM)
+
+
+def test_an_unfinished_recording_and_an_unchecked_format_are_refused():
+    for format in ("RF64", "AU"):
+        empty = encoded(format, PCM[:0])
+        assert not len(fl.audio.decode(empty))
+        with pytest.raises(fl.DataError, match="does not state its length"):
+            fl.audio.decode(empty + PCM.tobytes())
+    with pytest.raises(fl.DataError, match="VOC files are not supported"):
+        fl.audio.decode(encoded("VOC"))
 
 
 def test_a_vast_sound_is_refused_from_its_header():

@@ -1,8 +1,6 @@
 """`fl.audio`: decoding, resampling and log-mel spectra. Time is the first axis."""
 
 import io
-import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -18,6 +16,7 @@ from feedline.expr.primitive import Array, Effort, Loose
 from feedline.expr.typing import describe, dtype_of, shape_of
 from feedline.loading import load
 from feedline.primitives.library import file_contents, function, one_of, real_number, whole_number
+from feedline.primitives.sound_lengths import FORMATS, fault_in_header, fault_in_reading
 from feedline_wire import DataError, SpecError
 
 __all__ = ["decode", "log_mel", "resample", "sample_rate"]
@@ -25,11 +24,6 @@ __all__ = ["decode", "log_mel", "resample", "sample_rate"]
 MOST_SAMPLES = limits.ROW_BYTES // 4
 _MOST_RATE, _MOST_RATIO = 1 << 20, 1 << 10
 _FRAMES_AT_ONCE = 256
-_STREAMED_FROM = 0x7FFF_0000  # a WAV written to a pipe states a length like this
-_UNKNOWN_LENGTH = 2**63 - 1
-_MP3_SLACK = 4096  # bytes of padding frames that a decoder may leave
-_MP3_START = re.compile(rb"(TAG.{125})?(\xff[\xe0-\xff]|ID3)", re.S)
-_CUT, _UNSTATED = "is cut short", "does not state its length; encode it again, to a file"
 # Slaney's mel scale is linear up to 1 kHz, and logarithmic above.
 _KNEE_HERTZ, _KNEE_MEL, _LOG_STEP = 1000.0, 15.0, np.log(6.4) / 27
 
@@ -44,48 +38,15 @@ def _opened(data: bytes) -> Iterator[tuple[Any, io.BytesIO]]:
         raise DataError(f"cannot read {len(data):,} bytes as audio: {error.error_string}") from None
 
 
-def _wav_fault(data: bytes) -> str | None:
-    at = 12
-    while data.startswith(b"RIFF") and at + 8 <= len(data):
-        name, size = struct.unpack_from("<4sI", data, at)
-        if name == b"data":
-            left = len(data) - at - 8
-            if left and not size and int.from_bytes(data[4:8], "little") <= at:
-                return _UNSTATED
-            return _CUT if left < size < _STREAMED_FROM else None
-        at += 8 + size + size % 2
-    return None
-
-
-def _ogg_fault(data: bytes) -> str | None:
-    at, has_begun = 0, False
-    while data.startswith(b"OggS", at):
-        if at + 27 > len(data):
-            return _CUT
-        opens_stream, body = data[at + 5] & 2, at + 27 + data[at + 26]
-        if opens_stream and has_begun:
-            return "is several files end to end; split it"
-        at, has_begun = body + sum(data[at + 27 : body]), not opens_stream
-    return _CUT if at > len(data) else None
-
-
-def _mp3_fault(data: bytes, read: int) -> str | None:
-    """Without a header that counts the frames, the length is estimated from the first one."""
-    is_left = len(data) - read > max(_MP3_SLACK, read // 1000) and _MP3_START.match(data, read)
-    return _UNSTATED if is_left else None
-
-
 def _samples_of(data: bytes) -> tuple[Any, int]:
-    """All the samples, and their rate. libsndfile gives a part of some files without a word."""
+    """All the samples, and their rate."""
     with _opened(data) as (file, source):
-        fault = _UNSTATED if file.frames == _UNKNOWN_LENGTH else None
-        if not (fault := _wav_fault(data) or _ogg_fault(data) or fault):
+        if file.format not in FORMATS:
+            raise DataError(f"{file.format} files are not supported; convert it to WAV or FLAC")
+        if not (fault := fault_in_header(data, file.frames)):
             _check_length(file.frames * file.channels)
             samples = file.read(file.frames, "float32", always_2d=True)
-            if file.format == "MP3":
-                fault = _mp3_fault(data, source.tell())
-            elif len(samples) < file.frames:
-                fault = _CUT
+            fault = fault_in_reading(data, file.format, file.frames - len(samples), source.tell())
         if fault:
             raise DataError(f"the {file.format} file {fault}")
         return samples, file.samplerate
