@@ -208,3 +208,36 @@ def test_a_script_that_takes_one_batch_exits(tmp_path):
     path = as_parquet(tmp_path / "data", table, 1_000_000)
     code = "import sys, feedline as fl; it = iter(fl.Dataset.from_parquet(sys.argv[1])); next(it)"
     subprocess.run([sys.executable, "-c", code, path], check=True, timeout=60)
+
+
+def as_int96(path, table, metadata=None):
+    table = pa.table(table, metadata=metadata)
+    with pq.ParquetWriter(
+        path, table.schema, use_deprecated_int96_timestamps=True, store_schema=False
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata(metadata or {})
+    return path
+
+
+@pytest.mark.parametrize("whole_rows", [1, 100])
+@pytest.mark.parametrize("far", [datetime.max, datetime.min, datetime(2600, 1, 1)])
+def test_an_int96_time_beyond_nanoseconds_is_never_wrapped(tmp_path, monkeypatch, far, whole_rows):
+    monkeypatch.setattr(layout, "_WHOLE_ROWS", whole_rows)
+    path = as_int96(tmp_path / "a", {"at": [NOON, far], "log": [[{"at": far}], None], "n": [1, 2]})
+    for name, leaf in (("at", "at"), ("log", "log.at")):
+        with pytest.raises(fl.DataError, match=f"{far.year}-.*give types=.'{leaf}'"):
+            list(read(path, columns=[name]))
+    first, second = read(path, types=dict.fromkeys(["at", "log.at"], "datetime64[us]"))
+    assert first["log"]["at"].tolist() == [far] == [second["at"].item()]
+    assert [row["n"] for row in read(path, columns=["n"])] == [1, 2]
+
+
+def test_int96_keeps_its_nanoseconds_and_sparks_range(tmp_path):
+    exact = np.array(["2024-02-29T12:00:00.000000001"], "datetime64[ns]")
+    assert read(as_int96(tmp_path / "a", {"at": exact}))[0]["at"] == exact[0]
+    spark, times = {"org.apache.spark.version": "3.4"}, np.array(["9999", "20000"], "datetime64[s]")
+    assert [row["at"] for row in read(as_int96(tmp_path / "b", {"at": times}, spark))] == [*times]
+    beyond = as_int96(tmp_path / "c", {"at": np.array(["400000"], "datetime64[s]")}, spark)
+    with pytest.raises(fl.DataError, match=r"datetime64\[us\] cannot hold"):
+        list(read(beyond))

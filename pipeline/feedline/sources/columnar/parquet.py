@@ -1,6 +1,6 @@
 """The row groups of a Parquet file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from feedline.graph.pace import CHUNK_BYTES, MOST_ROWS
 from feedline.loading import lazy
 from feedline.remembering import cached_property
+from feedline.sources.columnar import int96
 from feedline.sources.columnar.layout import Extremes, Layout, as_damage, check_values
 from feedline.sources.columnar.statistics import Statistics, statistics_of
 from feedline.sources.storage.stored import StoredFile
@@ -25,14 +26,20 @@ _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 class ParquetLayout(Layout):
-    def __init__(self, file: StoredFile, wanted: Sequence[str] | None) -> None:
+    def __init__(
+        self, file: StoredFile, wanted: Sequence[str] | None, types: Mapping[str, str]
+    ) -> None:
         self._statistics: list[list[Statistics]] | None = None
         with as_damage("the Parquet footer"):
             self._metadata = metadata = pq.read_metadata(file)
+            self._int96_unit = "ns"
+            self.schema = self._open(file).schema_arrow
+            self._int96 = self._int96_leaves(file, wanted)
             # Spark writes microseconds as INT96, and dates that nanoseconds cannot reach.
             by_spark = any(key.startswith(b"org.apache.spark.") for key in metadata.metadata or ())
-            self._int96_unit = "us" if by_spark else "ns"
-            self.schema = self._open(file).schema_arrow
+            if self._int96 and (by_spark or int96.are_declared_coarser(self._int96, types)):
+                self._int96_unit = "us"
+                self.schema = self._open(file).schema_arrow
             groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
             self.nbytes = [group.total_byte_size for group in groups]
             # Arrow's accessors for a column's own size can abort on a damaged footer.
@@ -46,28 +53,57 @@ class ParquetLayout(Layout):
         fields = self.schema.get_all_field_indices(name)
         return all(pa.types.is_primitive(self.schema.field(i).type) for i in fields)
 
-    def _open(self, file: StoredFile, buffer_size: int = 0) -> Any:
+    def _int96_leaves(self, file: StoredFile, wanted: Sequence[str] | None) -> list[str]:
+        if not any(column.physical_type == "INT96" for column in self._metadata.schema):
+            return []
+        schemas = self.schema, self._open(file, int96_unit=int96.SAFE_UNIT).schema_arrow
+        chosen = [i for i, name in enumerate(self.schema.names) if not wanted or name in wanted]
+        return int96.names_of(*(schema.empty_table().select(chosen) for schema in schemas))
+
+    def _open(self, file: StoredFile, buffer_size: int = 0, int96_unit: str = "") -> Any:
         return pq.ParquetFile(
             file,
             metadata=self._metadata,
             buffer_size=buffer_size,
             pre_buffer=False,
-            coerce_int96_timestamp_unit=self._int96_unit,
+            coerce_int96_timestamp_unit=int96_unit or self._int96_unit,
             page_checksum_verification=True,
         )
 
     def read(self, file: StoredFile, groups: range, names: Sequence[str]) -> Any:
         with as_damage(f"row group {groups[0] + 1}"):
             table = self._open(file).read_row_groups(groups, names, use_threads=False)
+            self._check_times(file, groups, table)
             return _checked(table)
 
     def stream(self, file: StoredFile, group: int, names: Sequence[str]) -> Iterator[Any]:
-        rows = 4 * CHUNK_BYTES * self.rows[group] // max(self.nbytes[group], 1)
         with as_damage(f"row group {group + 1}"):
-            reader = self._open(file, CHUNK_BYTES // 8)
-            # One group's pages are read in turn, so Arrow shares out its columns instead.
-            for batch in reader.iter_batches(min(max(rows, 1), MOST_ROWS), [group], names):
-                yield _checked(pa.Table.from_batches([batch]))
+            are_times_checked = False
+            for table in self._batches(file, group, names):
+                are_times_checked = are_times_checked or self._check_times(file, [group], table)
+                yield _checked(table)
+
+    def _batches(
+        self, file: StoredFile, group: int, names: Sequence[str], int96_unit: str = ""
+    ) -> Iterator[Any]:
+        rows = 4 * CHUNK_BYTES * self.rows[group] // max(self.nbytes[group], 1)
+        reader = self._open(file, CHUNK_BYTES // 8, int96_unit)
+        # One group's pages are read in turn, so Arrow shares out its columns instead.
+        for batch in reader.iter_batches(min(max(rows, 1), MOST_ROWS), [group], names):
+            yield pa.Table.from_batches([batch])
+
+    def _check_times(self, file: StoredFile, groups: Sequence[int], table: Any) -> bool:
+        """Reads the groups' INT96 columns again if the table raises a doubt, and says if it did."""
+        if not self._int96:
+            return False
+        holders = int96.holders(table.column_names, self._int96)
+        if not int96.may_have_wrapped(table.select(holders), self._int96, self._int96_unit):
+            return False
+        for group in groups:
+            for again in self._batches(file, group, holders, int96.SAFE_UNIT):
+                if overflow := int96.overflow_in(again, self._int96, self._int96_unit):
+                    raise Damaged(f"row group {group + 1} cannot be read: {overflow}")
+        return True
 
     @cached_property
     def _flat(self) -> dict[str, tuple[int, Any]]:

@@ -56,7 +56,7 @@ class FromParquet(CountedTable, op="from_parquet"):
         with StoredFile(self.listing, file) as stored:
             head = stored.read_at(0, 8)
             if head.startswith(parquet.MAGIC):
-                return parquet.ParquetLayout(stored, self.columns)
+                return parquet.ParquetLayout(stored, self.columns, self.types or {})
             if head.startswith((ipc.FILE_MAGIC, ipc.STREAM_MAGIC)):
                 return ipc.IpcLayout(stored)
         raise Damaged(f"this is no Parquet or Arrow file: it starts with {head!r}")

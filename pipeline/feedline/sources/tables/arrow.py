@@ -4,7 +4,7 @@ A struct is a dict. A list adds an axis to every leaf in it, so a list of struct
 arrays. A map is a list of structs of `key` and `value`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,18 @@ def _items(lists: Any, size: int | None) -> tuple[Any, Axis]:
 def _fields(structs: Any) -> dict[str, Any]:
     names = [field.name for field in structs.type] if structs.type.num_fields else []
     return dict(zip(names, structs.flatten(), strict=True)) if names else {}
+
+
+def leaves_of(table: Any) -> Iterator[tuple[str, Any]]:
+    """The values in a table's structs and lists, by the names that `types` takes."""
+    pending = list(zip(table.column_names, table.columns, strict=True))
+    for name, nested in pending:
+        if pa.types.is_struct((array := plain(nested)).type):
+            pending += [(f"{name}.{key}", field) for key, field in _fields(array).items()]
+        elif _is_list(array.type):
+            pending.append((name, array.flatten()))
+        else:
+            yield name, array
 
 
 def _gaps(array: Any) -> Any:
