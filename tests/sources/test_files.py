@@ -2,6 +2,7 @@ import bz2
 import errno
 import gzip
 import json
+import lzma
 import os
 import shutil
 import zlib
@@ -193,14 +194,23 @@ def arrow_codec(name):
 
 @pytest.mark.parametrize(
     "compress",
-    [gzip.compress, zlib.compress, bz2.compress, arrow_codec("zstd"), pzstd, arrow_codec("lz4")],
+    [
+        gzip.compress,
+        zlib.compress,
+        bz2.compress,
+        lzma.compress,
+        pzstd,
+        *map(arrow_codec, ("zstd", "lz4")),
+    ],
 )
 def test_compression_is_recognised_and_members_join(write, compress, any_chunks):
     node = text(write(compress(b"one\ntw") + compress(b"o\nthree")))
     assert assert_same_however_read(node) == ["one", "two", "three"]
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress, arrow_codec("zstd")])
+@pytest.mark.parametrize(
+    "compress", [gzip.compress, zlib.compress, lzma.compress, arrow_codec("zstd")]
+)
 def test_a_truncated_file_gives_its_whole_lines_and_then_the_next_file(write, compress):
     written = [f"line {number * number}" for number in range(40_000)]
     packed = compress("\n".join(written).encode())
@@ -210,6 +220,16 @@ def test_a_truncated_file_gives_its_whole_lines_and_then_the_next_file(write, co
     assert f"cut, line {len(good) + 1}" in str(error)
     assert "truncated" in str(error)
     assert following == "next"
+
+
+def test_xz_passes_padding_and_refuses_a_bad_member_or_a_vast_window(write):
+    one = lzma.compress(b"one\n")
+    assert slots(text(write(one + bytes(8) + one))) == ["one", "one"]
+    block = one[12:16] + bytes([40]) + one[17:20]  # a window of 4 GiB
+    vast = one[:12] + block + zlib.crc32(block).to_bytes(4, "little") + one[24:]
+    for bad, cause in ((b"?" + one[1:], "cannot be decoded"), (vast, "Memory usage limit")):
+        first, error = slots(text(write(one + bad)))
+        assert first == "one" and cause in str(error)
 
 
 @pytest.mark.parametrize(

@@ -11,16 +11,18 @@ from collections.abc import Iterator
 from feedline.loading import lazy
 from feedline.sources.storage.streams import Damaged, DecodedStream, Stream, take
 
-pa = lazy("pyarrow")
+pa, lzma = lazy("pyarrow"), lazy("lzma")
 
-COMPRESSIONS = ("auto", "none", "gzip", "zlib", "bz2", "zstd", "lz4", "brotli")
+COMPRESSIONS = ("auto", "none", "gzip", "zlib", "bz2", "xz", "zstd", "lz4", "brotli")
 HEAD_BYTES = 1 << 16
 """How much of a file's start is looked at to learn its form."""
 
 _INPUT_BYTES, _OUTPUT_BYTES = 1 << 16, 1 << 18
+_XZ_MEMORY = 129 << 20  # for a window as large as zstd allows; `xz -9` takes half
 _SIGNATURES = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\0"),
     "zstd": re.compile(rb"(P\*M\x18\x04\0\0\0.{4})?\x28\xb5\x2f\xfd", re.S),  # after pzstd's note
     "lz4": re.compile(rb"\x04\x22\x4d\x18"),
 }
@@ -51,6 +53,8 @@ def is_zlib(head: bytes) -> bool:
 def decompressed(stored: Stream, compression: str) -> Stream:
     if compression == "none" or not stored.peek(1):
         return stored
+    if compression == "xz":
+        return DecodedStream(_unpacked_xz(stored))
     pieces = _inflated if compression in _WINDOW_BITS else _unpacked_by_arrow
     return DecodedStream(pieces(stored, compression))
 
@@ -72,6 +76,23 @@ def _inflated(stored: Stream, compression: str) -> Iterator[bytes]:
                 raise Damaged(f"the {compression} data is truncated")
             data = member.unused_data if member.eof else member.unconsumed_tail
             yield piece
+
+
+def _unpacked_xz(stored: Stream) -> Iterator[bytes]:
+    """`lzma.open` has no limit on memory, and drops a damaged later member without a word."""
+    data = b""
+    while data or (data := take(stored, _INPUT_BYTES)):
+        member = lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY)
+        if not (data := data.lstrip(b"\0")):
+            continue
+        while not member.eof:
+            if member.needs_input and not (data := data or take(stored, _INPUT_BYTES)):
+                raise Damaged("the xz data is truncated")
+            try:
+                yield member.decompress(data, _OUTPUT_BYTES)
+            except lzma.LZMAError as error:
+                raise Damaged(f"the xz data cannot be decoded ({error})") from None
+            data = member.unused_data
 
 
 class _AsFile(io.RawIOBase):
