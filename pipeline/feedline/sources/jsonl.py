@@ -19,8 +19,6 @@ from feedline.remembering import cached_property
 from feedline.sources import lines
 from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import Records, as_bytes, buffers_of
-from feedline.sources.small_files import Alike
-from feedline.sources.storage.compression import HEAD_BYTES
 from feedline.sources.storage.streams import Stream
 from feedline.sources.tables import arrow, sampling
 from feedline.sources.tables.kinds import GAP, ITEM, LIST, NULL, STRUCT, Kind, merged
@@ -39,25 +37,14 @@ _WORTH_ARROW = 1 << 12  # bytes
 _MOST_CELLS = 1 << 23  # in one step: many rare keys would multiply the memory that lines take
 
 
-class FromJsonl(Table, FileSource, op="from_jsonl"):
+class FromJsonl(Table, lines.LineSource, op="from_jsonl"):
     """The objects in JSON Lines files, as dicts."""
-
-    unit = "line"
 
     encoding: str = lines.encoding_argument()
 
     def prepare(self) -> Tree:
         FileSource.prepare(self)
         return self.row.spec()
-
-    def contents(self, stored: Stream) -> Stream:
-        return lines.as_utf8(super().contents(stored), self.encoding)
-
-    def begin(self, stream: Stream) -> tuple[bool, int]:
-        return lines.ends_in_lone_cr(stream.peek(HEAD_BYTES)), 0
-
-    def alike(self, head: bytes, layout: bool, passed: int) -> Alike | None:
-        return None if layout else Alike(head, layout, passed, b"")
 
     def cut(self, stream: Stream, layout: bool, size: int) -> Cut:
         data = lines.peek_lines(stream, size)

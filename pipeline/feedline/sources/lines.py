@@ -2,15 +2,17 @@
 
 import codecs
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from feedline.elements.segments import Indices
 from feedline.graph.arguments import argument, as_text, expected
 from feedline.loading import lazy
-from feedline.sources.reader import Cut
+from feedline.sources.reader import Cut, FileSource
 from feedline.sources.records import NO_INDICES, Records, as_bytes
+from feedline.sources.small_files import Alike
+from feedline.sources.storage.compression import HEAD_BYTES
 from feedline.sources.storage.streams import Damaged, DecodedStream, Stream, take
 
 pa = lazy("pyarrow")
@@ -35,6 +37,24 @@ def encoding_argument() -> Any:
         return str(value)
 
     return argument(convert, {"type": "string"}, default="utf-8")
+
+
+class LineSource(FileSource):
+    """A source whose records are lines. The layout is whether a CR alone ends one."""
+
+    unit = "line"
+
+    if TYPE_CHECKING:  # each source declares it in its own place among the arguments
+        encoding: str
+
+    def contents(self, stored: Stream) -> Stream:
+        return as_utf8(super().contents(stored), self.encoding)
+
+    def begin(self, stream: Stream) -> tuple[bool, int]:
+        return ends_in_lone_cr(stream.peek(HEAD_BYTES)), 0
+
+    def alike(self, head: bytes, layout: bool, passed: int) -> Alike | None:
+        return None if layout else Alike(head, layout, passed, b"")
 
 
 def as_utf8(stream: Stream, encoding: str) -> Stream:

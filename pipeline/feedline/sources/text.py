@@ -11,32 +11,19 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.tree import Tree
 from feedline.expr.outcome import Outcome
 from feedline.sources import lines
-from feedline.sources.reader import Cut, FileSource
+from feedline.sources.reader import Cut
 from feedline.sources.records import Records, are_large, as_bytes, objects
-from feedline.sources.small_files import Alike
-from feedline.sources.storage.compression import HEAD_BYTES
 from feedline.sources.storage.streams import Stream
 
 
-class FromText(FileSource, op="from_text"):
+class FromText(lines.LineSource, op="from_text"):
     """The lines of text files, without their line ends."""
-
-    unit = "line"
 
     encoding: str = lines.encoding_argument()
 
     @classmethod
     def spec_without_files(cls, arguments: Mapping[str, Any]) -> Tree:
         return ArraySpec(str)
-
-    def contents(self, stored: Stream) -> Stream:
-        return lines.as_utf8(super().contents(stored), self.encoding)
-
-    def begin(self, stream: Stream) -> tuple[bool, int]:
-        return lines.ends_in_lone_cr(stream.peek(HEAD_BYTES)), 0
-
-    def alike(self, head: bytes, layout: bool, passed: int) -> Alike | None:
-        return None if layout else Alike(head, layout, passed, b"")
 
     def cut(self, stream: Stream, layout: bool, size: int) -> Cut:
         data = lines.peek_lines(stream, size)
