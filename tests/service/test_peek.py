@@ -122,13 +122,16 @@ def test_specs_and_names_are_told_from_data(feedline, client, server, tmp_path):
     (tmp_path / "broken.json").write_text('{"step": [\n')
     (tmp_path / "both").mkdir()
     client.register(spec, name="both")
-    for arguments in (["packed"], ["plain"], ["both", "--registered", "--url", server.url]):
+    client.register(spec, name="train.v2")
+    names = ["both", "--registered", "--url", server.url], ["train.v2", "--url", server.url]
+    for arguments in (["packed"], ["plain"], *names):
         assert feedline("peek", *arguments) == "int64\nnp.int64(0)\n"
     assert "not valid JSON" in feedline("peek", "broken.json")
 
 
 def test_what_cannot_be_read_gets_a_message(feedline, server, tmp_path):
-    assert "no file matches" in feedline("peek", "data/gone.csv", "--url", server.url)
+    for gone in ("data/gone.csv", "gone.CSV", "gone.parquet", "gone.json.xz"):
+        assert "no file matches" in feedline("peek", gone, "--url", server.url)
     (tmp_path / "noise").write_bytes(bytes(range(256)))
     (tmp_path / "cut.parquet").write_bytes(PARQUET[:-9])
     assert "no format that peek recognises" in feedline("peek", "noise")

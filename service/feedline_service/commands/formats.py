@@ -25,7 +25,10 @@ _SIGNATURES = {
 }
 _TABLES = {".csv": "from_csv", ".tsv": "from_csv", ".jsonl": "from_jsonl", ".ndjson": "from_jsonl"}
 _SOUNDS = {".wav", ".flac", ".ogg", ".opus", ".mp3"}
-_PACKED = {".gz", ".bz2", ".zst", ".lz4", ".zz"}
+_PACKED = {".gz", ".bz2", ".xz", ".zst", ".lz4", ".zz"}
+_OTHER_DATA = re.compile(
+    r"\.(parquet|pq|arrow|feather|tfrecords?|tar|tgz|zip|np[yz]|l?mdb|db|sqlite3?|txt)", re.I
+)
 _OBJECT_START = re.compile(rb'\{ *["}]')
 _LINES_LOOKED_AT = 20
 _ALIKE_SHARE = 2 / 3  # of those lines; a title or a bad row does not make a table text
@@ -41,6 +44,12 @@ def suffixes(path: str) -> tuple[str, str]:
 
 def is_image(path: str) -> bool:
     return PurePath(path).suffix.lower()[1:] in EXTENSIONS
+
+
+def is_named_like_data(name: str) -> bool:
+    suffix, packing = suffixes(name)
+    is_known = suffix.lower() in (*_TABLES, *_SOUNDS) or _OTHER_DATA.fullmatch(suffix)
+    return bool(packing or is_known or is_image(name))
 
 
 def readers_of(listing: Listing, index: int) -> list[str]:

@@ -16,6 +16,7 @@ from feedline.graph.scope import Scope
 from feedline.sources.remote import urls
 from feedline.sources.storage.compression import HEAD_BYTES
 from feedline.sources.tables.targets import Table
+from feedline_service.commands.formats import is_named_like_data
 from feedline_service.commands.starters import recognise
 from feedline_service.commands.terminal import printable, say, show
 from feedline_service.settings import Settings
@@ -35,7 +36,8 @@ def place_of_data(target: str, settings: Settings) -> str | None:
             return None
         if next(glob.iglob(str(path), recursive=True), None):  # noqa: PTH207
             return str(path)
-    return str(path) if any(mark in target for mark in "/*?[{") else None
+    is_path = any(mark in target for mark in "/*?[{") or is_named_like_data(target)
+    return str(path) if is_path else None
 
 
 def _holds_spec(path: Path) -> bool:
