@@ -42,6 +42,14 @@ def test_a_few_rows_do_not_keep_their_block_alive():
     assert type(Block(Dense(array), 100).take(np.arange(2)).columns) is Dense
 
 
+@pytest.mark.parametrize(("step", "first"), [(1, 4), (3, 1), (7, 5), (2**62, 9)])
+def test_a_ranks_rows_stay_where_they_lie(step, first):
+    array = np.add.outer(np.arange(10), np.arange(1000))
+    own = Block(Dense(array), 10).every(step, first, in_place=True).columns.array
+    np.testing.assert_array_equal(own, array[first::step])
+    assert np.shares_memory(own, array)
+
+
 ARRANGEMENTS = {
     "shuffle": lambda rows, others: rows.repeat(2).shuffle(9),
     "shuffle of two arrays": lambda rows, others: rows.concatenate(others).shuffle(25),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, repeat
 from operator import attrgetter, methodcaller
@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.elements.columns import Column, Dense, column_of
 from feedline.elements.origins import Origins
-from feedline.elements.picking import join, pick
+from feedline.elements.picking import join, pick, strided
 from feedline.elements.segments import Indices
 from feedline.elements.tree import Tree, leaves, map_tree
 from feedline_wire import DataError
@@ -117,7 +117,7 @@ class Block:
         edges = sorted({0, len(self), *(slot for slot in slots if 0 < slot < len(self))})
         return [self.slice(start, stop) for start, stop in pairwise(edges)]
 
-    def take(self, slots: Indices) -> Block:
+    def take(self, slots: Indices, choose: Callable[[Column, Indices], Column] = pick) -> Block:
         """These slots, in this order."""
         rows, failures = slots, {}
         if self.failures:
@@ -126,7 +126,7 @@ class Block:
             rows = row_of[slots]
             failures = {i: self.failures[int(slots[i])] for i in np.flatnonzero(rows < 0).tolist()}
             rows = rows[rows >= 0]
-        columns = map_tree(lambda column: pick(column, rows), self.columns) if self.rows else None
+        columns = map_tree(lambda column: choose(column, rows), self.columns) if self.rows else None
         origins = self.origins and self.origins.take(rows)
         positions = None if self.positions is None else self.positions[slots]
         return Block(columns, len(rows), failures, origins, None, positions)
@@ -137,13 +137,20 @@ class Block:
             return self.take(rows)
         return self.take(np.sort(np.concatenate([self.row_slots()[rows], list(self.failures)])))
 
-    def every(self, step: int, first: int) -> Block:
-        """Every `step`-th row from row `first` on, and every failure."""
+    def every(self, step: int, first: int, in_place: bool = False) -> Block:
+        """Every `step`-th row from row `first` on, and every failure.
+
+        With `in_place`, large rows are left where they lie: for rows that will be in no batch.
+        """
         if step == 1 and first == 0:
             return self
-        if not self.failures and first < self.rows <= first + step:
-            return self.slice(first, first + 1)
-        return self.keep(np.arange(min(first, self.rows), self.rows, min(step, self.rows + 1)))
+        rows = range(min(first, self.rows), self.rows, min(step, self.rows + 1))
+        if not self.failures and rows and (step == 1 or len(rows) == 1):
+            return self.slice(first, rows[-1] + 1)
+        chosen = np.arange(rows.start, rows.stop, rows.step)
+        if self.failures or not rows:
+            return self.keep(chosen)
+        return self.take(chosen, strided if in_place else pick)
 
     def good(self) -> Block:
         """The rows without the failures."""

@@ -150,11 +150,12 @@ def pick(column: Column, indices: Indices) -> Column:
     return column.take(indices)
 
 
-def every_row(column: Column, rows: range) -> Column:
-    """As `pick`. Large rows that lie in an array stay there, and a server sends them from there."""
+def strided(column: Column, indices: Indices) -> Column:
+    """As `pick`, for two or more indices that rise evenly. Large rows that lie in an array stay
+    there, and a server sends them from there."""
     if _is_pending(column) or not _has_large_rows(column):
-        return pick(column, np.arange(rows.start, rows.stop, rows.step))
-    return Dense(column.array[rows.start : rows.stop : rows.step])
+        return pick(column, indices)
+    return Dense(column.array[indices[0] : indices[-1] + 1 : indices[1] - indices[0]])
 
 
 def join(*columns: Column) -> Column:

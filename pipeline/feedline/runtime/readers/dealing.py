@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.elements.block import Block
-from feedline.elements.picking import every_row
-from feedline.elements.tree import map_tree
 from feedline.graph.context import cursor_of
 from feedline.runtime.places.batches import rank_slices
 from feedline.runtime.places.place import Place, Placed, Reader
@@ -89,12 +87,5 @@ def _own(block: Block, reader: Reader, first: int, stop: int) -> Block:
     """The reader's elements among these slots, of which the first is its own."""
     if isinstance(block, Portioned):
         return block.own(reader.rank, first, stop)
-    rows = range(first, stop, reader.stride)
-    if len(rows) == 1 or reader.stride == 1:
-        own = block.slice(first, rows[-1] + 1)
-    else:
-        whole = block.slice(0, stop)
-        columns = map_tree(lambda column: every_row(column, rows), whole.columns)
-        origins = whole.origins and whole.origins.take(slice(first, stop, reader.stride))
-        own = Block(columns, len(rows), {}, origins)
+    own = block.slice(0, stop).every(reader.stride, first, in_place=True)
     return rank_slices(own, reader.rank, reader.world_size) if reader.global_batch else own
