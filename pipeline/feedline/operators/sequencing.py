@@ -1,19 +1,19 @@
 """Steps that lay datasets side by side or end to end."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
 
 from feedline import keys
-from feedline.elements.block import Block, concat_blocks
+from feedline.elements.block import Block, Cursor, concat_blocks
 from feedline.elements.columns import Dense
 from feedline.elements.segments import Indices, stable_order
 from feedline.elements.spec import ArraySpec, common_spec
 from feedline.elements.tree import Tree, map_tree, rebuild
 from feedline.graph.arguments import INT64_MAX, integer
-from feedline.graph.context import Context
+from feedline.graph.context import Context, cursor_of
 from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform, datasets, one_dataset
 from feedline.graph.tasks import TaskSource
 from feedline.operators.feed import Feed
@@ -134,19 +134,41 @@ class Concatenate(Arranging, Transform, op="concatenate"):
         sizes = (self.input.cardinality, self.dataset.cardinality)
         return INFINITE if INFINITE in sizes else UNKNOWN if UNKNOWN in sizes else sum(sizes)
 
+    @property
+    def indexed(self) -> bool:
+        return all(source.indexed for source, _, _ in self._joined())
+
+    def _joined(self, state: Any = None) -> Iterator[tuple[Node, Any, tuple[int, ...]]]:
+        """The datasets under this and the concatenations that it reads, from a state on.
+
+        A loop builds hundreds of those, so the last one does the work of all. Each dataset comes
+        with its cursor, and with the side that it is on in each of them, innermost first.
+        """
+        pending: list[tuple[Node, Any, tuple[int, ...]]] = [(self, Cursor(state), ())]
+        while pending:
+            node, cursor, sides = pending.pop()
+            if not isinstance(node, Concatenate):
+                yield node, cursor, sides
+                continue
+            side, within = (cursor and cursor[0]) or (0, None)
+            pending.append((node.dataset, within if side else None, (1, *sides)))
+            if not side:
+                pending.append((node.input, within, (0, *sides)))
+
     def read(self, ctx: Context, indices: Indices) -> Block:
-        first = self.input.cardinality
-
-        def read(which: int, at: Indices) -> Block:
-            return ctx.read(self.inputs[which], indices[at] - which * first)
-
-        return read_by_group((indices >= first).astype(np.int64), read)
+        sources = [source for source, _, _ in self._joined()]
+        sizes = (source.cardinality for source in sources[:-1])
+        starts = [min(start, INT64_MAX) for start in accumulate(sizes, initial=0)]
+        which = np.searchsorted(starts, indices, "right") - 1
+        return read_by_group(which, lambda n, at: ctx.read(sources[n], indices[at] - starts[n]))
 
     def run(self, ctx: Context, state: Any) -> Iterator[Block]:
-        first, cursor = state or (0, None)
-        for which in range(first, 2):
-            for block in ctx.open(self.inputs[which], cursor if which == first else None):
-                yield block.at((which, block.cursor))
+        for source, start, sides in self._joined(state):
+            for block in ctx.open(source, start):
+                cursor = cursor_of(block)
+                for side in sides:
+                    cursor = Cursor((side, cursor))
+                yield block.at(cursor.state)
 
 
 class Zip(Arranging, op="zip"):
