@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from feedline.api.iterator import handed_over
+from feedline.elements.batches import in_batches
 from feedline.elements.block import Block
 from feedline.elements.columns import Strings
-from feedline.elements.picking import in_batches
 from feedline.elements.spec import ArraySpec
 
 

@@ -9,9 +9,8 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.elements.columns import Column, Dense, Strings, concat_columns
+from feedline.elements.columns import Column, Dense, concat_columns
 from feedline.elements.segments import Indices
-from feedline.elements.texts import text_batches
 from feedline.remembering import cached_property
 
 _LARGE_ROW = 1 << 11  # bytes
@@ -52,44 +51,7 @@ class Picked(Dense):
         return Dense, (self.array,)
 
 
-class _Batches(Dense):
-    """Picked rows in batches of one size. Whichever worker looks at them first copies them."""
-
-    def __init__(self, picked: Dense, size: int) -> None:
-        self._picked, self._size = picked, size
-
-    def __len__(self) -> int:
-        return len(self._picked) // self._size
-
-    @property
-    def nbytes(self) -> int:
-        return self._picked.nbytes
-
-    @cached_property
-    def array(self) -> NDArray[Any]:
-        return _folded(self._picked.array, self._size)
-
-    def slice(self, start: int, stop: int) -> Dense:
-        return _Batches(self._picked.slice(start * self._size, stop * self._size), self._size)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dense, (self.array,)
-
-
-def in_batches(column: Column, size: int) -> Dense | None:
-    """Rows of one shape as batches of a size that divides their number, without a copy."""
-    if isinstance(column, Strings):
-        return text_batches(column, size)
-    if (rows := column.as_dense()) is None:
-        return None
-    return _Batches(rows, size) if _is_pending(rows) else Dense(_folded(rows.array, size))
-
-
-def _folded(rows: NDArray[Any], size: int) -> NDArray[Any]:
-    return rows.reshape((len(rows) // size, size, *rows.shape[1:]))
-
-
-def _is_pending(column: Column) -> TypeGuard[Picked]:
+def is_pending(column: Column) -> TypeGuard[Picked]:
     return type(column) is Picked and "array" not in vars(column)
 
 
@@ -100,7 +62,7 @@ def _has_large_rows(column: Column) -> TypeGuard[Dense]:
 
 
 def _as_picked(column: Column) -> Picked | None:
-    if _is_pending(column):
+    if is_pending(column):
         return column
     if _has_large_rows(column):
         return Picked([column.array], np.zeros(len(column), np.int64), np.arange(len(column)))
@@ -143,7 +105,7 @@ def _lean(sources: list[NDArray[Any]], which: Indices, within: Indices) -> Dense
 
 def pick(column: Column, indices: Indices) -> Column:
     """As `column.take`."""
-    if _is_pending(column):
+    if is_pending(column):
         return _lean(column.sources, column.which[indices], column.within[indices])
     if _has_large_rows(column):
         return _lean([column.array], np.zeros(len(indices), np.int64), indices)
@@ -153,7 +115,7 @@ def pick(column: Column, indices: Indices) -> Column:
 def strided(column: Column, indices: Indices) -> Column:
     """As `pick`, for two or more indices that rise evenly. Large rows that lie in an array stay
     there, and a server sends them from there."""
-    if _is_pending(column) or not _has_large_rows(column):
+    if is_pending(column) or not _has_large_rows(column):
         return pick(column, indices)
     return Dense(column.array[indices[0] : indices[-1] + 1 : indices[1] - indices[0]])
 

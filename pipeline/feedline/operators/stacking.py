@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.elements.batches import in_batches
 from feedline.elements.block import Block
 from feedline.elements.columns import Column, Dense, Objects, Varying
-from feedline.elements.picking import in_batches
 from feedline.elements.segments import Indices, offsets_of, run_indices
 from feedline.elements.spec import (
     ArraySpec,
