@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import feedline as fl
-from tests.properties.reference import EXAMPLES, FAILED, FILES
+from tests.properties.reference.slots import EXAMPLES, FAILED, FILES
 from tests.support.records import example, feature, field, tfrecord_bytes
 
 TYPES = {"n": "int64", "x": "float64", "s": "str"}

@@ -9,7 +9,7 @@ import feedline as fl
 from tests.properties.files import TYPES
 from tests.properties.leaves import across, leaves
 from tests.properties.recipes import MOST_READ, Recipe, Text
-from tests.properties.reference import FAILED, Unusable
+from tests.properties.reference.slots import FAILED, Unusable
 
 WORDS = ["", "a", "bb", "héllo ☃", "a\0", "null"]
 _MOST_STEPS = 14

@@ -8,7 +8,8 @@ import numpy as np
 
 import feedline as fl
 from feedline import keys
-from tests.properties.reference import FAILED, Pass, Plain, Tally
+from tests.properties.reference import Plain
+from tests.properties.reference.slots import FAILED, Pass, Tally
 
 MOST_READ = 36
 """Slots; a longer or endless pipeline is compared this far."""

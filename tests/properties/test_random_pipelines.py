@@ -19,7 +19,7 @@ from tests.properties.files import write_files
 from tests.properties.generator import Generator
 from tests.properties.leaves import across
 from tests.properties.recipes import MOST_READ, Text
-from tests.properties.reference import FAILED, Unusable
+from tests.properties.reference.slots import FAILED, Unusable
 from tests.support.trees import arrays_of, read, tree
 
 USUAL = 150
