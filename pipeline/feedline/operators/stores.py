@@ -147,9 +147,10 @@ class _Log:
         places = np.flatnonzero(self._run_at.array)
         values, offsets = gather_runs(self.values, self.offsets, self.runs_at(places))
         needed = len(values) + len(coming) + 1
-        self.values = np.empty(
-            needed + max(needed // 2, min(3 * needed, _MOST_SPARE)), coming.dtype
-        )
+        spare = max(needed // 2, min(3 * needed, _MOST_SPARE))
+        # Arrays of ever other sizes would leave holes in the heap.
+        if not spare // 2 <= len(self.values) - needed <= 2 * spare:
+            self.values = np.empty(needed + spare, coming.dtype)
         self.values[: len(values)] = values
         self._runs = len(places) + 1
         self._offsets = np.zeros(5 * (self._runs + rows), np.int64)
