@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 import socket
 import threading
@@ -41,10 +42,13 @@ def test_sigterm_finishes_requests_and_hands_streams_on(tmp_path):
             assert http.get("/healthz").status_code == 200
             *_, (last, _) = msgpack.Unpacker(io.BytesIO(plain.read()))
             assert "shutting down" in msgpack.unpackb(last)["message"]
+            failures = re.findall(r"stream_failures_total{.*} (.*)", http.get("/metrics").text)
+            assert failures == ["0.0"] * 2
             slow.sendall(spec[5:])
             assert slow.recv(4096).startswith(b"HTTP/1.1 201")
         assert server.process.wait(15) == 0  # with two stalled streams open
         server.process.stdout.close()
+        assert server.log() == ""
 
         restart = threading.Thread(target=server.start)
         restart.start()

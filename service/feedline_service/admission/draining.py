@@ -12,10 +12,11 @@ from feedline_wire import TransportError
 _NOTICE_SECONDS = 1.0  # for a load balancer to see /readyz fail before the readers come back
 _STALLED_SECONDS = 2.5  # a reader that takes nothing is cut in the middle of a message
 _ALWAYS_ANSWERED = ("/healthz", "/metrics")
+_GO_ON = "the server is shutting down; go on at a replica, or when it is back"
 
 
-def shutting_down() -> TransportError:
-    return TransportError("the server is shutting down; go on at a replica, or when it is back")
+class ShuttingDownError(TransportError):
+    """No failure: the reader goes on elsewhere."""
 
 
 class Drain:
@@ -35,7 +36,7 @@ class Drain:
     def check_stream(self) -> None:
         """Raises when it is time for streams to move on."""
         if time.monotonic() > self._began + _NOTICE_SECONDS:
-            raise shutting_down()
+            raise ShuttingDownError(_GO_ON)
 
     @property
     def is_over(self) -> bool:
@@ -50,7 +51,7 @@ class RefuseWhileDraining:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._drain.has_begun and scope["path"] not in _ALWAYS_ANSWERED:
-            await refusal(shutting_down())(scope, receive, send)
+            await refusal(ShuttingDownError(_GO_ON))(scope, receive, send)
             return
         self._drain.in_flight += 1
         try:

@@ -13,6 +13,7 @@ from typing import Any
 from starlette.requests import HTTPConnection
 
 from feedline.api.plan import Plan
+from feedline_service.admission.draining import ShuttingDownError
 from feedline_service.monitoring import logs
 from feedline_service.monitoring.readers import Reader, Report
 from feedline_service.monitoring.watches import Readings, Watch
@@ -55,7 +56,7 @@ class Monitor:
                 yield
             finally:
                 reader.disconnect(feed)
-                if sender.error:
+                if sender.error and not isinstance(sender.error, ShuttingDownError):
                     reader.error = message = str(sender.error)
                     watch.events["failures"] += 1
                     failure = {"time": time.time(), "stream": id, "rank": reader.rank}
