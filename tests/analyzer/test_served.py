@@ -98,6 +98,7 @@ def test_some_pipelines_or_one_spec(server, client, rows):
         (["never registered"], {}, fl.NotFoundError, "never registered"),
         ([], {"size": 0}, fl.SpecError, "`size` must be at least 1"),
         ([], {"size": 10**30}, fl.TooLargeError, "at most 12 nodes"),
+        ([], {"sise": 2}, fl.SpecError, "did you mean 'size'"),
         ([], {"by": "name"}, fl.SpecError, "by"),
     ],
 )

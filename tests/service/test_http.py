@@ -86,6 +86,8 @@ def test_a_bad_spec_is_refused_with_its_cause(http, body, words):
         "stream?worldsize=2",
         "stream?start=" + "9" * 30,
         "preview?count=1001",
+        "preview?n=1",
+        "explain?analyse=1",
         "elements?indices=1,x",
     ],
 )

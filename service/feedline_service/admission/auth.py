@@ -112,4 +112,4 @@ class RequireToken:
         method = scope.get("method", "GET")
         if method in ("GET", "HEAD") or (method == "POST" and _READS.fullmatch(scope["path"])):
             return None
-        return AccessError("this token is read-only; registering and deleting need the full one")
+        return AccessError("this token is read-only; sending a spec and deleting need the full one")

@@ -1,5 +1,6 @@
 """The patterns and prefixes that recur in pipelines."""
 
+from dataclasses import fields
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -8,14 +9,15 @@ from feedline.analyzer.report import Question, analyze
 from feedline_service import bodies
 from feedline_service.openapi import SPEC_BODY
 from feedline_service.pipelines.analysis import analyze_registered, subject_of
-from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
+from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response, only_keys
 
 router = APIRouter(dependencies=AS_REQUEST)
 
 Asked = Annotated[Question, Depends()]
+_ASKED = [field.name for field in fields(Question)]
 
 
-@router.get("/analyze")
+@router.get("/analyze", dependencies=[only_keys(*_ASKED, "pipeline")])
 async def analyze_pipelines(
     question: Asked,
     request: Request,
@@ -31,7 +33,7 @@ async def analyze_pipelines(
         return await errand(request, answer)
 
 
-@router.post("/analyze", openapi_extra=SPEC_BODY)
+@router.post("/analyze", openapi_extra=SPEC_BODY, dependencies=[only_keys(*_ASKED)])
 async def analyze_spec(question: Asked, request: Request, service: Served) -> Response:
     """The same for one spec, which is checked but not registered."""
 

@@ -7,10 +7,12 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Request, Response
 from starlette.requests import HTTPConnection
 
+from feedline.graph.node import suggestion
 from feedline_service.sending.compressing import Compression
 from feedline_service.sending.outlets import Outlet
 from feedline_service.sending.streaming import MessageResponse, Sender
 from feedline_service.service import Service
+from feedline_wire import SpecError
 from feedline_wire.hiding import hidden
 
 T = TypeVar("T")
@@ -69,6 +71,16 @@ async def _as_request(service: Served) -> AsyncIterator[None]:
 
 AS_STREAM, AS_REQUEST = [Depends(_as_stream)], [Depends(_as_request)]
 """As `dependencies`, they count a route against a limit until its answer has been sent."""
+
+
+def only_keys(*known: str) -> Any:
+    """As a dependency, it refuses a misspelt key, which would answer another question."""
+
+    async def check(connection: HTTPConnection) -> None:
+        for key in connection.query_params.keys() - known:
+            raise SpecError(f"the query has no key {key!r:.80}; {suggestion(key[:80], known)}")
+
+    return Depends(check)
 
 
 async def errand(connection: HTTPConnection, work: Callable[..., T], *args: Any) -> T:

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from feedline_service import bodies
 from feedline_service.monitoring.samples import as_sample
-from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand, streamed
+from feedline_service.routes.common import AS_REQUEST, MESSAGES, Served, errand, only_keys, streamed
 from feedline_service.sending import previews
 from feedline_service.sending.feeds import Parcel, read_parcels
 from feedline_service.sending.outlets import Outlet
@@ -22,7 +22,7 @@ MOST_INDICES = 100_000
 router = APIRouter(dependencies=AS_REQUEST)
 
 
-@router.get("/pipelines/{pipeline}/preview")
+@router.get("/pipelines/{pipeline}/preview", dependencies=[only_keys("count")])
 async def preview(
     pipeline: str,
     request: Request,

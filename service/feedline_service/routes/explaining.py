@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from feedline.api.explaining import MOST_ANALYZE_SECONDS, Format
-from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response
+from feedline_service.routes.common import AS_REQUEST, Served, errand, json_response, only_keys
 from feedline_wire.hiding import hidden
 
 router = APIRouter(dependencies=AS_REQUEST)
 
 
-@router.get("/pipelines/{pipeline}/explain")
+@router.get("/pipelines/{pipeline}/explain", dependencies=[only_keys("format", "analyze")])
 async def explain(
     pipeline: str,
     request: Request,

@@ -1,34 +1,30 @@
 """One rank's elements, over HTTP or a WebSocket."""
 
 from functools import partial
+from inspect import signature
 from typing import Annotated
 
 import anyio
 from fastapi import APIRouter, Depends, Query, Request, Response, WebSocket, WebSocketDisconnect
-from starlette.requests import HTTPConnection
 from starlette.websockets import WebSocketState
 
-from feedline.graph.node import suggestion
 from feedline_service import bodies
-from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand, streamed
+from feedline_service.routes.common import AS_STREAM, MESSAGES, Served, errand, only_keys, streamed
 from feedline_service.sending.compressing import Compression
 from feedline_service.sending.feeds import RunFeed
 from feedline_service.sending.outlets import as_frames
 from feedline_service.sending.streaming import Sender, while_connected
 from feedline_service.service import Service
-from feedline_wire import CheckpointError, FeedlineError, SpecError
+from feedline_wire import CheckpointError, FeedlineError
 from feedline_wire.encoding import encode_error
 
 _CHECKPOINT_WAIT_SECONDS = 30
 _OTHER_KEYS = ("compression", "resume", "stream", "reconnects")
 
-router = APIRouter(dependencies=AS_STREAM)
-
 Count = Annotated[int, Query(ge=0, lt=2**62)]
 
 
 async def _place(
-    connection: HTTPConnection,
     rank: Count = 0,
     world_size: Count = 1,
     epoch: Count = 0,
@@ -45,13 +41,14 @@ async def _place(
         "split_at_source": split_at_source,
         "remix": remix,
     }
-    known = [*place, *how, *_OTHER_KEYS]
-    for key in connection.query_params.keys() - known:  # `worldsize` would give a rank everything
-        raise SpecError(f"a stream's query has no key {key!r:.80}; {suggestion(key[:80], known)}")
     return place | {key: True for key, chosen in how.items() if chosen}
 
 
 Place = Annotated[dict[str, int], Depends(_place)]
+
+router = APIRouter(
+    dependencies=[*AS_STREAM, only_keys(*signature(_place).parameters, *_OTHER_KEYS)]
+)
 
 
 @router.get("/pipelines/{pipeline}/stream", **MESSAGES)
