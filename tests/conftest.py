@@ -31,7 +31,8 @@ def server(private_state, tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def client(server):
+    """Closed after each test, and so are the streams that the test left open."""
     with server.client() as client:
         yield client

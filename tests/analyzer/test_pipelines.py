@@ -1,15 +1,13 @@
 """What the analyzer sees in real pipelines."""
 
-import time
-
 import numpy as np
 import pytest
 
-import feedline as fl
 from feedline import Dataset
 from feedline.analyzer.outline import Outline
 from feedline.analyzer.report import Question, analyze
 from feedline_service.pipelines.analysis import subject_of
+from tests.support.threaded import sleeping
 
 NUMBERS = Dataset.range(10)
 TAKEN, SKIPPED = NUMBERS.take(3), NUMBERS.skip(3)
@@ -107,11 +105,7 @@ def test_an_outline_is_the_same_from_a_spec_and_from_its_bytes():
 
 
 def test_time_is_that_of_the_stages_that_a_pattern_lies_in_each_once():
-    @fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
-    def slow(x):
-        time.sleep(0.02)
-        return x
-
+    slow = sleeping(0.02)
     # Both maps are step 2 of their own chain.
     dataset = Dataset.zip([NUMBERS.map(slow, 1), NUMBERS.map(lambda x: -x)]).take(99).take(98)
     assert {p["seconds"] for p in report_of(dataset, size=1, by="time")["patterns"]} == {None}

@@ -16,8 +16,7 @@ import feedline_service
 from tests.support import functions, ray_nodes
 from tests.support.pictures import encoded, picture
 from tests.support.records import write_tfrecord
-from tests.support.servers import ServerProcess
-from tests.support.training import free_port
+from tests.support.servers import ServerProcess, free_port
 from tests.support.trees import read, tree
 from tests.support.waiting import until
 

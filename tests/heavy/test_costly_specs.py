@@ -40,12 +40,6 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def client(server):
-    with server.client() as client:
-        yield client
-
-
 @contextlib.contextmanager
 def working_on(server, path, body):
     """Sends a request that never ends. Others are served meanwhile, and it stops when left."""

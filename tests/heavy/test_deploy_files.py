@@ -19,8 +19,7 @@ from kubernetes_validate import validate
 import feedline as fl
 from feedline_client import Client, FeedlineError
 from feedline_service.settings import Settings
-from tests.support.postgres import free_port
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, free_port
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "feedline"

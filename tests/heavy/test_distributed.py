@@ -3,10 +3,10 @@
 import json
 from contextlib import ExitStack
 
+from tests.support.servers import free_port
 from tests.support.training import (
     environment_for,
     epoch_of,
-    free_port,
     output_of,
     python,
     script_in,

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from feedline_client.torch import to_torch
-from tests.support.servers import ROOT
-from tests.support.training import environment_for, free_port, output_of, python, script_in
+from tests.support.servers import ROOT, free_port
+from tests.support.training import environment_for, output_of, python, script_in
 
 EXAMPLES = ROOT / "examples"
 

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,18 +15,12 @@ import feedline as fl
 from feedline.sources.remote import store
 from feedline_wire import AccessError, RunError, SpecError
 from tests.support.formats import SOURCES, assert_reads_as_local, write_formats
-from tests.support.servers import Relay, ServerProcess
+from tests.support.servers import Relay, ServerProcess, free_ports
 from tests.support.waiting import until
 
 D = fl.Dataset
 ROOT = "s3://bucket/formats"
 PARTS = ("master", "volume", "filer", "s3")
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,6 @@ import json
 import re
 import runpy
 import shutil
-import socket
 import subprocess
 import time
 from operator import itemgetter
@@ -34,7 +33,7 @@ from tests.support.bottlenecks import (
     register,
     stats_when,
 )
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, free_port
 from tests.support.waiting import until
 
 PROMETHEUS, GRAFANA = ROOT / "deploy" / "prometheus", ROOT / "deploy" / "grafana"
@@ -67,8 +66,7 @@ def prometheus(folder, replicas):
     job["static_configs"] = [{"targets": [f"127.0.0.1:{each.port}" for each in replicas]}]
     settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
     command = ["prometheus", *flags, f"--web.listen-address={address}", "--log.level=error"]
     with (

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from itertools import product
 
-import httpx
 import numpy as np
 import psycopg
 import pytest
@@ -20,9 +19,9 @@ import feedline_service
 from feedline.environment import environment
 from feedline_client import AsyncClient, Client, NotFoundError, TransportError
 from feedline_service.catalog import Catalog, Registration, Stored
-from tests.support.postgres import PASSWORD, Postgres, free_port
+from tests.support.postgres import PASSWORD, Postgres
 from tests.support.replicas import digest, digests, open_ranks, started_together, without
-from tests.support.servers import ROOT, ServerProcess
+from tests.support.servers import ROOT, ServerProcess, free_port, http_to
 from tests.support.waiting import until
 
 TOKEN, RANKS = "shared-token", 4
@@ -226,8 +225,8 @@ def test_replicas_must_share_a_token(postgres, monkeypatch):
 
 
 def test_a_full_database_is_not_taken_for_one_that_is_away(postgres):
-    url, headers = empty_database(postgres), {"Authorization": f"Bearer {TOKEN}"}
-    with feedline_service.serve(catalog=url, token=TOKEN) as client:
+    url = empty_database(postgres)
+    with feedline_service.serve(catalog=url, token=TOKEN) as client, http_to(client) as http:
         with psycopg.connect(url) as connection:
             connection.execute(
                 "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql "
@@ -235,5 +234,5 @@ def test_a_full_database_is_not_taken_for_one_that_is_away(postgres):
                 "CREATE TRIGGER no_room BEFORE INSERT ON pipelines EXECUTE FUNCTION fail()"
             )
         spec = {"steps": [{"op": "range", "stop": 3}]}
-        answer = httpx.post(f"{client.url}/pipelines", json=spec, headers=headers, trust_env=False)
+        answer = http.post("/pipelines", json=spec)
     assert (answer.status_code, answer.json()["error"]) == (507, "RunError")

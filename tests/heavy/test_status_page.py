@@ -36,11 +36,10 @@ def server(private_state, tmp_path_factory):
 
 
 @pytest.fixture
-def client(server):
-    with server.client() as client:
-        yield client
-        for pipeline in client.list():
-            client.delete(pipeline["id"])
+def client(client):
+    yield client
+    for pipeline in client.list():
+        client.delete(pipeline["id"])
 
 
 @pytest.fixture(scope="module")

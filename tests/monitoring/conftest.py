@@ -7,9 +7,3 @@ from tests.support.bottlenecks import PlantedServer
 def server(private_state, tmp_path_factory):
     with PlantedServer(tmp_path_factory.mktemp("planted")) as server:
         yield server
-
-
-@pytest.fixture(scope="session")
-def client(server):
-    with server.client() as client:
-        yield client

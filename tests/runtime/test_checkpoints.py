@@ -1,9 +1,8 @@
-import json
-
 import numpy as np
 import pytest
 
 import feedline as fl
+from tests.support.training import lists, state_after
 
 
 def pipeline(seed=1, size=4):
@@ -15,29 +14,18 @@ def pipeline(seed=1, size=4):
     )
 
 
-def state_after(ds, count, **how):
-    with ds.iterate(**how) as elements:
-        for _ in range(count):
-            next(elements)
-        return json.loads(json.dumps(elements.state_dict()))
-
-
-def rows(batches):
-    return [batch.tolist() for batch in batches]
-
-
 def test_a_checkpoint_holds_under_other_tuning_names_and_options():
     state = state_after(pipeline(), 20, epoch=3)
     tuned = fl.Dataset.range(200, name="n").map("lambda y: y + fl.random.uniform()", 3).prefetch(2)
     tuned = tuned.shuffle(16, seed=1).batch(4).with_options(optimize=False)
-    assert rows(tuned.iterate(resume=state)) == rows(pipeline().iterate(epoch=3))[20:]
+    assert lists(tuned.iterate(resume=state)) == lists(pipeline().iterate(epoch=3))[20:]
 
 
 def test_resuming_far_in_reads_only_what_the_buffer_needs():
     ds = fl.Dataset.range(3_000_000).filter(lambda x: x % 3 > 0).shuffle(1000).batch(10_000)
     ds = ds.with_options(max_block_rows=10_000)
     resumed = ds.iterate(resume=state_after(ds, 195))
-    assert rows(resumed) == rows(ds.iterate())[195:]
+    assert lists(resumed) == lists(ds.iterate())[195:]
     assert resumed.counters()[0]["elements"] < 400_000
 
 
@@ -74,7 +62,7 @@ def test_a_malformed_checkpoint_is_refused(damage):
 def test_a_damaged_cursor_only_costs_time(damage):
     state = state_after(pipeline().with_options(max_block_rows=8), 30)
     state["cursor"] |= damage
-    assert rows(pipeline().iterate(resume=state)) == rows(pipeline())[30:]
+    assert lists(pipeline().iterate(resume=state)) == lists(pipeline())[30:]
 
 
 def test_a_large_array_has_one_fingerprint_however_it_came():

@@ -9,6 +9,7 @@ import pytest
 
 import feedline as fl
 from feedline.runtime.budget import BUDGET
+from tests.support.threaded import Gate, on_threads
 from tests.support.waiting import run_script, settled, until
 
 ENDLESS = 10**15
@@ -35,7 +36,7 @@ def test_parallel_results_keep_their_order():
 def test_the_workers_asked_for_run_at_once():
     everyone = threading.Barrier(5, timeout=20)
 
-    @fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
+    @on_threads
     def meet(x):
         everyone.wait()
         return x
@@ -104,18 +105,11 @@ def test_counters_tell_what_each_step_did():
 
 @pytest.mark.anyio
 async def test_async_for_reads_epochs_and_cancelling_loses_nothing():
-    gate = threading.Event()
-
-    @fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
-    def held_up(x):
-        gate.wait(20)
-        return x
-
-    elements = aiter(fl.Dataset.range(5).map(held_up))
-    with anyio.move_on_after(0.05) as scope:
-        await anext(elements)
-    assert scope.cancelled_caught
-    gate.set()
+    with Gate() as gate:
+        elements = aiter(fl.Dataset.range(5).map(gate.hold))
+        with anyio.move_on_after(0.05) as scope:
+            await anext(elements)
+        assert scope.cancelled_caught
     assert [x async for x in elements] == list(range(5))
     shuffled = fl.Dataset.range(50).shuffle()
     assert [x async for x in shuffled] == list(shuffled.iterate(epoch=0))

@@ -1,19 +1,14 @@
 import json
-import threading
-import time
 
 import numpy as np
 import pytest
 
 import feedline as fl
 from feedline.runtime.model import diagnose
+from tests.support.threaded import Gate, sleeping
 from tests.support.waiting import until
 
-
-@fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
-def slow(x):
-    time.sleep(0.005)
-    return x
+slow = sleeping(0.005)
 
 
 def test_a_plan_adds_up_its_runs():
@@ -77,18 +72,11 @@ def test_a_nested_dataset_counts_for_the_step_that_makes_it():
 
 
 def test_a_step_that_hangs_is_named_while_it_hangs():
-    gate = threading.Event()
-
-    @fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
-    def stuck(x):
-        gate.wait(60)
-        return x
-
-    ds = fl.Dataset.range(5).map(stuck)
-    with ds.iterate():
+    gate = Gate()
+    ds = fl.Dataset.range(5).map(gate.hold)
+    with ds.iterate(), gate:
         until(lambda: ds.plan.stats.stages()[1]["busy_seconds"] > 0.3)
         assert ds.plan.stats.diagnosis(ds.plan.stats.stages())["step"] == "step 2 (map)"
-        gate.set()
 
 
 def test_the_model_predicts_from_cores_until_a_sequential_step_limits():

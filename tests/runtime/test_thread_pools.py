@@ -6,6 +6,7 @@ import pytest
 import feedline as fl
 from feedline.runtime.pools import Pool
 from feedline.runtime.worker import Cancelled
+from tests.support.threaded import Gate
 
 
 @fl.function(thread_safe=True)
@@ -36,22 +37,11 @@ def test_steps_that_give_one_name_share_the_pool():
 
 
 def test_a_pipeline_that_blocks_its_pool_holds_up_no_other():
-    entered, gate = threading.Event(), threading.Event()
-
-    @fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))
-    def stuck(x):
-        entered.set()
-        gate.wait(20)
-        return x
-
-    with fl.Dataset.range(3).map(stuck).with_thread_pool(1, "shared").iterate() as blocked:
-        assert entered.wait(20)
-        assert list(fl.Dataset.range(3).map(lambda x: -x).with_thread_pool(1, "shared")) == [
-            0,
-            -1,
-            -2,
-        ]
-        gate.set()
+    gate, numbers = Gate(), fl.Dataset.range(3)
+    with numbers.map(gate.hold).with_thread_pool(1, "shared").iterate() as blocked, gate:
+        gate.await_a_call()
+        assert list(numbers.map(lambda x: -x).with_thread_pool(1, "shared")) == [0, -1, -2]
+        gate.open()
         assert list(blocked) == [0, 1, 2]
 
 

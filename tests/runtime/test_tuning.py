@@ -12,20 +12,12 @@ import feedline as fl
 from feedline.graph.pace import Pace
 from feedline.runtime.budget import BUDGET
 from feedline.runtime.cores import CORES, machine_cores
+from tests.support.threaded import Gate, on_threads, sleeping
 from tests.support.waiting import run_script, settled, until
 
 ENDLESS = fl.Dataset.range(10**15)
 MEGABYTE = bytes(1 << 20)
-
-
-def on_threads(fn):
-    return fl.function(thread_safe=True, element_spec=fl.ArraySpec("int64"))(fn)
-
-
-@on_threads
-def waits(x):
-    time.sleep(0.01)
-    return x
+waits = sleeping(0.01)
 
 
 @on_threads
@@ -142,19 +134,10 @@ def test_pipelines_share_the_cores_equally_however_many_readers_they_have(monkey
 
 def test_functions_that_hang_do_not_keep_the_cores(monkeypatch):
     monkeypatch.setattr(CORES, "limit", 1)
-    entered, gate = threading.Semaphore(0), threading.Event()
-
-    @on_threads
-    def stuck(x):
-        entered.release()
-        gate.wait(60)
-        return x
-
-    with ExitStack() as stack:
-        stack.callback(gate.set)
+    with ExitStack() as stack, Gate() as gate:
         for _ in range(3):
-            stack.enter_context(fl.Dataset.range(1).map(stuck).iterate())
-            assert entered.acquire(timeout=30)
+            stack.enter_context(fl.Dataset.range(1).map(gate.hold).iterate())
+            gate.await_a_call()
         assert list(fl.Dataset.range(3).map(lambda x: -x)) == [0, -1, -2]
 
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-import httpx
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -17,6 +16,7 @@ import feedline_service
 from feedline_client import CheckpointError, NotFoundError, RunError
 from feedline_service.catalog import Catalog, tables
 from feedline_service.catalog.sqlite import Sqlite
+from tests.support.servers import http_to
 
 FORMAT_1 = (Path(__file__).parents[1] / "golden" / "catalog-1.sql").read_text()
 OLD_ID = "edf8897900c14cdef2ba34f3"
@@ -87,12 +87,11 @@ def test_a_catalogs_failure_is_not_blamed_on_the_request(tmp_path, monkeypatch):
 
     def register(characters):
         spec = {"steps": [{"op": "from_tensors", "value": "a" * characters}]}
-        headers = {"Authorization": f"Bearer {client.token}"}
-        answer = httpx.post(f"{client.url}/pipelines", json=spec, headers=headers, trust_env=False)
+        answer = http.post("/pipelines", json=spec)
         return answer.status_code, answer.json().get("error")
 
     monkeypatch.setattr(Sqlite, "_connect", without_room)
-    with feedline_service.serve(state=tmp_path) as client:
+    with feedline_service.serve(state=tmp_path) as client, http_to(client) as http:
         monkeypatch.setattr(os, "fsync", fail_to_write)
         assert register(500_000) == register(2_000_000) == (507, "RunError")  # a row, and a file
         assert register(1) == (201, None)

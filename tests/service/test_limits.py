@@ -17,7 +17,7 @@ from feedline_client import BusyError, Client, SpecError, TooLargeError, Transpo
 from feedline_client.patience import retry_after
 from feedline_client.sources import Remote
 from feedline_service.catalog import Catalog
-from tests.support.servers import head_of
+from tests.support.servers import head_of, http_to
 from tests.support.waiting import until
 
 ENDLESS = fl.Dataset.range(10**12).batch(1000)
@@ -96,8 +96,7 @@ def test_a_small_body_cannot_make_a_huge_value(http, body, status, words):
 def test_bodies_past_their_limits():
     with feedline_service.serve(max_json_size=200, max_body_size=100) as client:
         id, spec = client.register(spec := holding("a" * 300))["id"], json.dumps(spec)
-        headers = {"Authorization": f"Bearer {client.token}"}
-        with httpx.Client(base_url=client.url, headers=headers, trust_env=False) as http:
+        with http_to(client) as http:
             for body in (spec, iter([spec.encode()])):  # with and without a stated length
                 assert "--max-json-size" in http.post("/pipelines", content=body).json()["detail"]
         with pytest.raises(TooLargeError, match="--max-body-size"):
@@ -121,11 +120,10 @@ def test_pipelines_past_the_limit():
 
 
 def test_a_stream_past_the_limit_waits_for_a_place(transport):
-    with feedline_service.serve(max_streams=1) as client:
+    with feedline_service.serve(max_streams=1) as client, http_to(client) as http:
         id = client.register(ENDLESS)["id"]
         first = client.stream(id, transport=transport)
-        headers = {"Authorization": f"Bearer {client.token}"}
-        refused = httpx.get(f"{client.url}/pipelines/{id}/stream", headers=headers, trust_env=False)
+        refused = http.get(f"/pipelines/{id}/stream")
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
         with pytest.raises(TransportError, match="--max-streams"):
             Client(client.url, client.token).stream(id, transport=transport, deadline=0)
@@ -191,12 +189,11 @@ def test_a_pipeline_is_built_again_even_if_each_reader_gives_up_first(tmp_path):
     source, long = mapping("sum(x + i for i in range(3000))")["steps"]
     with feedline_service.serve(state=tmp_path) as client:
         id = client.register({"steps": [source, *[long] * 5]})["id"]
-    with feedline_service.serve(state=tmp_path) as client:
-        url, headers = f"{client.url}/pipelines/{id}", {"Authorization": f"Bearer {client.token}"}
+    with feedline_service.serve(state=tmp_path) as client, http_to(client) as http:
 
         def is_answered():
-            with contextlib.suppress(httpx.ReadTimeout):
-                return httpx.get(f"{url}/stats", headers=headers, timeout=0.1).is_success
+            with contextlib.suppress(httpx.TimeoutException):
+                return http.get(f"/pipelines/{id}/stats", timeout=0.1).is_success
 
         until(is_answered)
 
@@ -211,9 +208,8 @@ def test_a_preview_past_its_size(client):
 def test_a_preview_that_nobody_takes_is_counted_and_then_cut():
     with feedline_service.serve(max_requests=1, idle_timeout=0.2) as client:
         id = client.register(fl.Dataset.from_tensors("a" * 10**6).repeat())["id"]
-        headers = {"Authorization": f"Bearer {client.token}"}
-        url = f"{client.url}/pipelines/{id}/preview?count=40"
-        with httpx.stream("GET", url, headers=headers, trust_env=False) as stalled:
+        path = f"/pipelines/{id}/preview?count=40"
+        with http_to(client) as http, http.stream("GET", path) as stalled:
             assert len(client.preview(id, 1)) == 1  # it waits for the only place
             with pytest.raises(httpx.TransportError):
                 stalled.read()

@@ -19,21 +19,18 @@ from feedline_client import (
     NotFoundError,
     SpecError,
 )
+from tests.support.training import lists
 from tests.support.waiting import settled, until
 
 SHUFFLED = fl.Dataset.range(240).shuffle(50, seed=1).batch(4)
 NEVER = fl.Dataset.range(2).repeat().filter("lambda x: x < 0")
 
 
-def rows(batches):
-    return [batch.tolist() for batch in batches]
-
-
 def active_runs(client, id):
     return [run for run in client.stats(id)["readers"] if run["active"]]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def shuffled(client):
     return client.register(SHUFFLED)["id"]
 
@@ -70,33 +67,33 @@ def test_large_batches_arrive_whole_and_stay(client, transport):
 
 
 def test_ranks_take_batches_in_turn(client, transport, shuffled):
-    whole = rows(SHUFFLED.iterate(epoch=3))
+    whole = lists(SHUFFLED.iterate(epoch=3))
     for rank in range(3):
         stream = client.stream(shuffled, rank=rank, world_size=3, epoch=3, transport=transport)
-        assert rows(stream) == whole[rank::3]
+        assert lists(stream) == whole[rank::3]
 
 
 def test_each_loop_is_the_next_epoch(client, shuffled):
-    epochs = [rows(SHUFFLED.iterate(epoch=epoch)) for epoch in range(3)]
+    epochs = [lists(SHUFFLED.iterate(epoch=epoch)) for epoch in range(3)]
     stream = client.stream(shuffled)
-    assert [next(stream).tolist(), *rows(stream)] == epochs[0]
-    assert rows(islice(stream, 2)) == epochs[1][:2]
+    assert [next(stream).tolist(), *lists(stream)] == epochs[0]
+    assert lists(islice(stream, 2)) == epochs[1][:2]
     assert next(stream).tolist() == epochs[1][2]
-    assert rows(stream) == epochs[2]
+    assert lists(stream) == epochs[2]
     assert stream.epoch == 2
     assert next(stream, None) is None
 
 
 @pytest.mark.parametrize("taken", [0, 1, 31, 60])
 def test_resume_finishes_the_epoch(client, transport, shuffled, taken):
-    whole = rows(SHUFFLED.iterate(epoch=1))
+    whole = lists(SHUFFLED.iterate(epoch=1))
     with client.stream(shuffled, epoch=1, transport=transport) as stream:
-        assert rows(islice(stream, taken)) == whole[:taken]
+        assert lists(islice(stream, taken)) == whole[:taken]
     state = json.loads(json.dumps(stream.state_dict()))
     assert (state["epoch"], state["position"]) == (1, taken)
     resumed = client.stream(shuffled, resume=state, transport=transport)
-    assert rows(resumed) == rows(SHUFFLED.iterate(resume=state)) == whole[taken:]
-    assert rows(resumed) == rows(SHUFFLED.iterate(epoch=2))
+    assert lists(resumed) == lists(SHUFFLED.iterate(resume=state)) == whole[taken:]
+    assert lists(resumed) == lists(SHUFFLED.iterate(epoch=2))
 
 
 def test_one_ranks_state_resumes_another_world_size(client, shuffled):
@@ -104,7 +101,7 @@ def test_one_ranks_state_resumes_another_world_size(client, shuffled):
     list(islice(stream, 5))
     for rank in range(2):
         resumed = client.stream(shuffled, rank=rank, world_size=2, resume=stream.state_dict())
-        assert rows(resumed) == rows(SHUFFLED.iterate())[20 + rank :: 2]
+        assert lists(resumed) == lists(SHUFFLED.iterate())[20 + rank :: 2]
 
 
 def test_streams_and_checkpoints_keep_their_id(client, transport):
@@ -226,9 +223,9 @@ async def test_the_async_client(server, transport):
         assert stream.state_dict()["position"] == 0
         first = await anext(stream)
         resumed = await client.stream("async", resume=stream.state_dict(), transport=transport)
-        assert rows([first, *[batch async for batch in resumed]]) == rows(SHUFFLED.iterate())
+        assert lists([first, *[batch async for batch in resumed]]) == lists(SHUFFLED.iterate())
         assert await client.preview("async", 1) == [first.tolist()]
-        assert rows([batch async for batch in resumed]) == rows(SHUFFLED.iterate(epoch=1))
+        assert lists([batch async for batch in resumed]) == lists(SHUFFLED.iterate(epoch=1))
         assert (await client.stats("async"))["readers"]
         await client.delete("async")
         with pytest.raises(NotFoundError):

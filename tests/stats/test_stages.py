@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 
 import numpy as np
 import pytest
@@ -19,6 +18,7 @@ from tests.support.records import (
     sequence_example,
     write_tfrecord,
 )
+from tests.support.threaded import sleeping
 
 NUMBERS = Dataset.range(100)
 
@@ -41,11 +41,7 @@ def totals_of(values):
 
 
 def test_latency_is_the_wait_for_the_input_and_not_for_the_reader():
-    @fl.function(thread_safe=True)
-    def slow(x):
-        time.sleep(0.005)
-        return x
-
+    slow = sleeping(0.005)
     dataset = Dataset.range(20).latency_stats("quick").map(slow, 1).latency_stats("slow")
     found = recorded(dataset)["histograms"]
     assert found["slow"]["count"] == found["quick"]["count"] == 20

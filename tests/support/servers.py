@@ -75,8 +75,7 @@ class ServerProcess:
         return Client(self.url, self.token, **options)
 
     def http(self):
-        headers = {"Authorization": f"Bearer {self.token}"}
-        return httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=30)
+        return http_to(self)
 
     def __enter__(self):
         self._log = tempfile.TemporaryFile()
@@ -142,6 +141,22 @@ class Relay:
 
 def _in_background(work, *args):
     threading.Thread(target=work, args=args, daemon=True).start()
+
+
+def http_to(server):
+    """A plain HTTP client for anything that has a `url` and a `token`."""
+    headers = {"Authorization": f"Bearer {server.token}"}
+    return httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=30)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def free_port():
+    return free_ports(1)[0]
 
 
 def head_of(request, token):

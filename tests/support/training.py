@@ -1,8 +1,9 @@
-"""What the tests of the framework adapters share."""
+"""What the tests of ranks, checkpoints and framework adapters share."""
 
 import contextlib
+import itertools
+import json
 import os
-import socket
 import subprocess
 import sys
 import textwrap
@@ -14,13 +15,14 @@ def lists(batches):
     return [batch.tolist() for batch in batches]
 
 
+def state_after(dataset, count, *rank, **how):
+    with dataset.iterate(*rank, **how) as batches:
+        assert len(list(itertools.islice(batches, count))) == count
+        return json.loads(json.dumps(batches.state_dict()))
+
+
 def epoch_of(dataset, epoch, rank=0, world_size=1, **how):
     return lists(dataset.iterate(rank, world_size, epoch, **how))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def environment_for(server):

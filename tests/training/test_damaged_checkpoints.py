@@ -5,6 +5,7 @@ import json
 import pytest
 
 import feedline as fl
+from tests.support.training import lists, state_after
 
 JUNK = [None, True, -1, 0, 1, 7, 2**62, 0.5, float("nan"), "", "\ud800", [], [[]], {}]
 
@@ -13,16 +14,6 @@ def mixture(weights, size=20):
     inputs = [fl.Dataset.range(n * size, (n + 1) * size) for n in range(len(weights))]
     mixed = fl.Dataset.sample_from_datasets(inputs, weights)
     return mixed.batch(9).with_options(max_block_rows=9)
-
-
-def state_after(ds, count, *rank, **how):
-    with ds.iterate(*rank, **how) as batches:
-        assert len(list(itertools.islice(batches, count))) == count
-        return json.loads(json.dumps(batches.state_dict()))
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
 
 
 def damaged(value):

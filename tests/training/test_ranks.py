@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from tests.support.training import lists
 
 
 @pytest.fixture(params=["in process", "served"])
@@ -22,10 +23,6 @@ def by_rank(read, ds, world_size, **how):
 
 def in_order(ranks):
     return [batch for step in zip(*ranks, strict=True) for batch in step]
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
 
 
 def test_five_rows_in_batches_of_two_on_two_ranks(read):
