@@ -2,11 +2,11 @@
 
 import contextlib
 import json
+import os
 import select
 import socket
 import sqlite3
 
-import httpx
 import psutil
 import pytest
 
@@ -40,17 +40,20 @@ def server(tmp_path_factory):
         yield server
 
 
+def asking(server, path, body):
+    """A connection on which a request has been sent."""
+    content = json.dumps(body).encode() if body else b""
+    sock, head = socket.create_connection(("127.0.0.1", server.port)), head_of(path, server.token)
+    sock.sendall(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
+    return sock
+
+
 @contextlib.contextmanager
 def working_on(server, path, body):
     """Sends a request that never ends. Others are served meanwhile, and it stops when left."""
-    process, content = (
-        psutil.Process(server.process.pid),
-        json.dumps(body).encode() if body else b"",
-    )
+    process = psutil.Process(server.process.pid)
     before = sum(process.cpu_times()[:2])
-    with socket.create_connection(("127.0.0.1", server.port)) as sock:
-        head = head_of(path, server.token)
-        sock.sendall(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
+    with asking(server, path, body) as sock:
         until(lambda: sum(process.cpu_times()[:2]) > before + 0.3)
         yield sock
     server.comes_to_rest()
@@ -143,11 +146,10 @@ def test_sigterm_ends_a_server_whose_function_is_stuck(tmp_path, monkeypatch):
         "def wait(x):\n"
         f"    pathlib.Path({str(tmp_path / 'began')!r}).touch()\n    time.sleep(999)\n"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     flags = ["--functions", "stuck", "--drain-timeout", "0.2"]
-    with ServerProcess(tmp_path, tmp_path / "state", *flags) as server, server.http() as http:
-        with contextlib.suppress(httpx.TimeoutException):
-            spec = {"steps": [MANY, step("map", fn={"call": "stuck:wait"})]}
-            http.post("/pipelines", json=spec, timeout=1)
-        until((tmp_path / "began").exists)
+    spec = {"steps": [MANY, step("map", fn={"call": "stuck:wait"})]}
+    with ServerProcess(tmp_path, tmp_path / "state", *flags) as server:
+        with asking(server, "POST /pipelines", spec):
+            until((tmp_path / "began").exists)
         assert server.stop() == 0

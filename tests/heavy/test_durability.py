@@ -46,7 +46,7 @@ def test_sigkill_loses_no_acknowledged_registration(tmp_path):
             writers = [threading.Thread(target=keep_registering, args=[client]) for _ in range(4)]
             for writer in writers:
                 writer.start()
-            until(lambda wanted=wanted: len(acknowledged) >= wanted, 60)
+            until(lambda wanted=wanted: len(acknowledged) >= wanted)
             server.stop(signal.SIGKILL)
             for writer in writers:
                 writer.join()

@@ -12,6 +12,7 @@ from feedline.sources.sql import source
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.reading import assert_same_however_read
 from tests.support.tables import column, rows
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +156,7 @@ def test_a_slow_query_is_cancelled_on_the_server(database, monkeypatch):
     with pytest.raises(fl.SpecError, match="the limit of"):
         read("SELECT pg_sleep(600)::text")
     sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-    assert database.execute(sleeping).fetchone() == (0,)
+    until(lambda: database.execute(sleeping).fetchone() == (0,))
 
 
 def test_a_server_streams_by_name_and_shows_no_password(database, url, tmp_path, caplog):

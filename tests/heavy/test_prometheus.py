@@ -83,7 +83,7 @@ def prometheus(folder, replicas):
                 return len(query("feedline_readers > 0")) == len(replicas)
 
         try:
-            until(is_scraping, 60)
+            until(is_scraping)
             yield query
         finally:
             process.kill()
@@ -120,7 +120,7 @@ def fleet(private_state, tmp_path_factory):
             stats_when(client, id, lambda reader: reader["position"] > 10)
         query = stack.enter_context(prometheus(folder / "prometheus", replicas))
         fleet = SimpleNamespace(id=id, replicas=replicas, clients=clients, query=query)
-        until(lambda: observe(fleet), 60)
+        until(lambda: observe(fleet))
         yield fleet
 
 
@@ -252,9 +252,11 @@ def test_promtool_passes_the_metrics_and_markup_stays_text(fleet):
 
 
 def test_dropped_errors_raise_their_alert(fleet):
-    ((labels, _),) = fleet.query('ALERTS{alertname="FeedlineErrorsDropped", alertstate="firing"}')
+    firing = 'ALERTS{alertname="FeedlineErrorsDropped", alertstate="firing"}'
+    until(lambda: fleet.query(firing))
+    ((labels, _),) = fleet.query(firing)
     assert (labels["pipeline"], labels["step"]) == (MARKUP, "step 4 (ignore_errors)")
-    assert fleet.query('ALERTS{alertname="FeedlineTrainerStarved", alertstate="pending"}')
+    until(lambda: fleet.query('ALERTS{alertname="FeedlineTrainerStarved", alertstate="pending"}'))
 
 
 def test_series_go_from_all_replicas_when_one_deletes_their_pipeline(fleet):

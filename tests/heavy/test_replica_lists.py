@@ -58,8 +58,8 @@ async def test_ranks_spread_and_move_to_the_other_replica(pair, both, lost, how)
 
 
 def test_a_silent_replica_is_left_and_not_asked_first_again(pair):
-    with pair[0].client() as client:
-        id = client.register(fl.Dataset.range(5000))["id"]
+    id = pair[0].client().register(fl.Dataset.range(5000))["id"]
+    next(pair[1].client().stream(id))  # or building it there could be taken for silence
     with Relay(pair[0].port, [20_000], silent=True) as silent:
         stream = Client([silent.url, pair[1].url], pair[0].token, deadline=1).stream(id, 0, 2)
         assert list(stream) == list(stream) == list(range(0, 5000, 2))

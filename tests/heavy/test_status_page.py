@@ -26,6 +26,8 @@ FIRST_PIXEL = """async (image) => {
     canvas.drawImage(image, 0, 0);
     return [image.naturalHeight, image.naturalWidth, ...canvas.getImageData(0, 0, 1, 1).data];
 }"""
+# In one call, as the page may be drawn again between two.
+BOXES = '[...document.querySelectorAll(".box")].map((box) => box.getBoundingClientRect().toJSON())'
 expect.set_options(timeout=30_000)
 
 
@@ -118,7 +120,7 @@ def test_the_graph_marks_the_bottleneck_and_markup_stays_text(page, server, clie
         expect(page.locator(place)).to_contain_text(MARKUP)
     assert page.title() == f"{MARKUP} · Feedline"
     expect(page.locator("img")).to_have_count(0)
-    boxes = [box.bounding_box() for box in page.locator(".box").all()]
+    boxes = page.evaluate(BOXES)
     assert max(box["x"] + box["width"] for box in boxes) <= 1280
     assert len({(box["x"], box["y"]) for box in boxes}) == len(boxes)
 

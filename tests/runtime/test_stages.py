@@ -46,9 +46,11 @@ def test_the_workers_asked_for_run_at_once():
 
 
 def test_a_stalled_reader_stops_the_source_and_holds_a_bounded_amount():
+    gc.collect()  # runs that earlier tests left in cycles
     ds = fl.Dataset.range(ENDLESS).map(lambda x: np.full(1000, x)).batch(100)
     with ds.iterate() as batches:
         next(batches)
+        until(lambda: BUDGET.queued)
         made = settled(lambda: counter(batches, "range"))
         assert made < 200_000
         assert 0 < BUDGET.queued < 200e6

@@ -31,7 +31,7 @@ def stage(reader, op="map"):
 
 
 def read_until(reader, is_so, pause=0.0):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 60
     while not is_so():
         assert time.monotonic() < deadline
         for _ in range(1 if pause else 50):

@@ -3,12 +3,10 @@
 import contextlib
 import json
 import socket
-import threading
 import time
 from email.utils import formatdate
 
 import httpx
-import msgpack
 import pytest
 
 import feedline as fl
@@ -119,6 +117,22 @@ def test_pipelines_past_the_limit():
         assert client.register(fl.Dataset.range(3))["cardinality"] == 3
 
 
+@contextlib.contextmanager
+def refused_until(make_room):
+    """Makes room once a client has been refused. It must still wait the second that was asked."""
+
+    def noted(header):
+        make_room()
+        refusals.append(time.monotonic())
+        return retry_after(header)
+
+    refusals = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("feedline_client.api.retry_after", noted)
+        yield
+    assert time.monotonic() - refusals[0] >= 1
+
+
 def test_a_stream_past_the_limit_waits_for_a_place(transport):
     with feedline_service.serve(max_streams=1) as client, http_to(client) as http:
         id = client.register(ENDLESS)["id"]
@@ -128,10 +142,8 @@ def test_a_stream_past_the_limit_waits_for_a_place(transport):
         with pytest.raises(TransportError, match="--max-streams"):
             Client(client.url, client.token).stream(id, transport=transport, deadline=0)
         assert "range" in Client(client.url, client.token, deadline=0).explain(id)  # no stream
-        threading.Timer(0.2, first.close).start()
-        began = time.monotonic()
-        assert next(client.stream(id, transport=transport))[0] == 0
-        assert time.monotonic() - began > 0.1
+        with refused_until(first.close):
+            assert next(client.stream(id, transport=transport))[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -143,20 +155,17 @@ def test_a_stream_past_the_limit_waits_for_a_place(transport):
 )
 def test_a_registration_waits_while_the_server_is_busy(settings, flag):
     spec = holding("a" * 2000)
-    body = msgpack.packb(spec)
-    with feedline_service.serve(**settings) as client:
-
-        def is_refused():
-            try:
-                Client(client.url, client.token, deadline=0).register(spec)
-            except BusyError as error:
-                return flag in str(error) and error.retry_after == 1
-
-        with socket.create_connection(("127.0.0.1", int(client.url.split(":")[2]))) as slow:
-            head = head_of("POST /pipelines", client.token)
-            slow.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body[:9])
-            until(is_refused)
-            threading.Timer(0.2, slow.shutdown, [socket.SHUT_RDWR]).start()
+    with (
+        feedline_service.serve(**settings) as client,
+        socket.create_connection(("127.0.0.1", int(client.url.split(":")[2]))) as slow,
+    ):
+        head = head_of("POST /pipelines", client.token)
+        slow.sendall(f"{head}Content-Length: 2100\r\nExpect: 100-continue\r\n\r\n{{".encode())
+        assert slow.recv(4096).startswith(b"HTTP/1.1 100")  # so it has its place
+        with pytest.raises(BusyError, match=flag) as refused:
+            Client(client.url, client.token, deadline=0).register(spec)
+        assert refused.value.retry_after == 1
+        with refused_until(slow.close):
             assert client.register(spec)["cardinality"] == 1
 
 

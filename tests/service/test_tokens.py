@@ -211,6 +211,7 @@ def test_no_answer_shows_the_secrets_in_a_pipelines_urls(tmp_path):
             paths += ["/pipelines", "/stats", "/metrics", "/analyze?names=1&size=2"]
             answers = list(map(http.get, paths))
             assert {answer.status_code for answer in answers} == {200}
+            server.stop()  # a thread writes the log
             texts = [str(described), *(each.text for each in answers), server.log(routine=True)]
     assert [text for text in texts if "hunter" in text] == []
     assert f"ann:***@127.0.0.1:{site.port}/a.txt?v=1&sig=***" in described["plan"][0]

@@ -127,7 +127,7 @@ def stats_when(client, id, condition):
         found.append(client.stats(id))
         return found[-1]["readers"] and all(map(condition, found[-1]["readers"]))
 
-    until(is_met, 60)
+    until(is_met)
     return found[-1]
 
 

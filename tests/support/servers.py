@@ -97,27 +97,38 @@ class Relay:
     def __init__(self, port, allowances, silent=False):
         self._port, self._allowances, self._silent = port, iter(allowances), silent
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._sockets = [self._listener]
+        self._sockets, self._lock, self._is_closed = [self._listener], threading.Lock(), False
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = self.cuts = 0
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                near, _ = self._listener.accept()
-                try:
-                    far = socket.create_connection(("127.0.0.1", self._port))
-                except ConnectionRefusedError:  # the server is being started again
-                    near.close()
-                    continue
-                self._sockets += [near, far]
-                head = near.recv(256, socket.MSG_PEEK)
-                # A last report may have connected, and sent nothing, when the relay closes.
-                is_report = not head or b"/report HTTP" in head
-                self.connections += not is_report
-                allowance = sys.maxsize if is_report else next(self._allowances, sys.maxsize)
-                _in_background(self._pass, near, far, sys.maxsize)
-                _in_background(self._pass, far, near, allowance)
+                _in_background(self._relay, self._kept(self._listener.accept()[0]))
+
+    def _relay(self, near):
+        """On a thread of its own, so a connection that is silent or reset holds up no other."""
+        try:
+            far = self._kept(socket.create_connection(("127.0.0.1", self._port)))
+            head = near.recv(256, socket.MSG_PEEK)
+        except OSError:  # the server is being started again, or the client has left
+            near.close()
+            return
+        allowance = sys.maxsize
+        if head and b"/report HTTP" not in head:
+            with self._lock:
+                self.connections += 1
+                allowance = next(self._allowances, allowance)
+        _in_background(self._pass, near, far, sys.maxsize)
+        self._pass(far, near, allowance)
+
+    def _kept(self, sock):
+        """A last report may connect while the relay closes, and its socket must be closed too."""
+        with self._lock:
+            self._sockets.append(sock)
+            if self._is_closed:
+                sock.close()
+        return sock
 
     def _pass(self, source, sink, left):
         with contextlib.suppress(OSError):
@@ -134,6 +145,8 @@ class Relay:
         return self
 
     def __exit__(self, *_):
+        with self._lock:
+            self._is_closed = True
         for sock in self._sockets:
             with sock, contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)

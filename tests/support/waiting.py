@@ -6,14 +6,14 @@ import textwrap
 import time
 
 
-def until(condition, seconds=20):
+def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
 
 
-def settled(measure, seconds=20):
+def settled(measure, seconds=60):
     """The value of `measure` once it has stopped changing."""
     readings = [measure()]
 

@@ -19,11 +19,15 @@ from tests.support.waiting import run_script, settled, until
     "places", [[(rank, 4) for rank in range(4)], [(0, 1)] * 4], ids=["ranks", "jobs"]
 )
 def test_readers_that_keep_pace_share_one_run(client, tmp_path, places):
-    log = tmp_path / "calls"
-    ds = fl.Dataset.range(800).map(functools.partial(functions.costly, log=str(log)))
+    log, hold = tmp_path / "calls", tmp_path / "hold"
+    ds = fl.Dataset.range(800).map(functools.partial(functions.held, by=str(hold)))
+    ds = ds.map(functools.partial(functions.costly, log=str(log)))
     id = client.register(ds.ignore_errors().batch(10))["id"]
     log.write_text("")
-    steps = list(zip(*(client.stream(id, *place) for place in places), strict=True))
+    hold.touch()  # or the first could have been sent everything before the last has come
+    streams = [client.stream(id, *place) for place in places]
+    hold.unlink()
+    steps = list(zip(*streams, strict=True))
     assert len(steps) == 72 // places[0][1]
     assert len(log.read_text()) == 800
 
