@@ -1,7 +1,9 @@
 import os
+import sys
 
 import pytest
 
+from feedline_service.cli import main
 from tests.support.servers import ServerProcess
 
 
@@ -36,3 +38,17 @@ def client(server):
     """Closed after each test, and so are the streams that the test left open."""
     with server.client() as client:
         yield client
+
+
+@pytest.fixture
+def feedline(monkeypatch, capsys, tmp_path):
+    """Runs a command in the test's folder, and gives its output or its error message."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["feedline", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or capsys.readouterr().out
+
+    return run

@@ -2,14 +2,13 @@
 
 import json
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
 
 import feedline as fl
 from feedline_service import serve
-from tests.support.servers import COMMAND, ROOT
+from feedline_service.commands import analyzing
 
 
 def spec_of(batch_size, files="rows.csv"):
@@ -24,13 +23,6 @@ def spec_of(batch_size, files="rows.csv"):
 
 def counts(report):
     return {pattern["signature"]: pattern["count"] for pattern in report["patterns"]}
-
-
-def command(*arguments):
-    done = subprocess.run(
-        [*COMMAND, "analyze", *arguments], capture_output=True, text=True, cwd=ROOT
-    )
-    return done.stdout or done.stderr
 
 
 def test_all_registered_pipelines_also_after_a_restart(tmp_path):
@@ -107,11 +99,14 @@ def test_a_bad_request_is_refused(client, pipelines, question, error, message):
         client.analyze(*pipelines, **question)
 
 
-def test_the_command_on_spec_files(tmp_path, rows):
+def test_the_command_on_spec_files(feedline, tmp_path, rows, monkeypatch):
+    monkeypatch.setattr(analyzing, "_RUN_SECONDS", 0.3)
     files = [str(tmp_path / f"{size}.json") for size in (2, 3)]
     for size, file in enumerate(files, 2):
         (tmp_path / file).write_text(json.dumps(spec_of(size, rows)))
-    lines = command(*files, "-n", "4", "--names", "--by", "time", "--data", str(tmp_path))
+    lines = feedline(
+        "analyze", *files, "-n", "4", "--names", "--by", "time", "--data", str(tmp_path)
+    )
     head, _, _, pattern, *places, _, _, prefix, first, _ = map(str.strip, lines.splitlines())
     assert head == "Pipelines: 2 (2 measured). Nodes: 8. Subgraphs of size 4: 2. Patterns: 1."
     assert pattern.endswith("  batch(input: map(fn: np.log1p, input: from_csv))")
@@ -121,9 +116,9 @@ def test_the_command_on_spec_files(tmp_path, rows):
     assert first == f"{files[0]}: up to scale@2"
 
 
-def test_the_command_on_a_server(server, client, rows, monkeypatch):
+def test_the_command_on_a_server(feedline, server, client, rows, monkeypatch):
     id = client.register(spec_of(5, rows))["id"]
     monkeypatch.setenv("FEEDLINE_TOKEN", server.token)
-    report = json.loads(command(id, "--size", "1", "--json", "--url", server.url))
+    report = json.loads(feedline("analyze", id, "--size", "1", "--json", "--url", server.url))
     assert counts(report) == dict.fromkeys(["batch", "from_csv", "map", "np.log1p"], 1)
     client.delete(id)

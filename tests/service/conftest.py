@@ -1,8 +1,4 @@
-import sys
-
 import pytest
-
-from feedline_service.cli import main
 
 
 @pytest.fixture(params=["http", "websocket"])
@@ -14,17 +10,3 @@ def transport(request):
 def http(server):
     with server.http() as http:
         yield http
-
-
-@pytest.fixture
-def feedline(monkeypatch, capsys, tmp_path):
-    """Runs a command in the test's folder, and gives its output or its error message."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["feedline", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or capsys.readouterr().out
-
-    return run

@@ -70,7 +70,9 @@ def test_ctrl_c_stops_a_server_with_open_streams(tmp_path):
             assert (server.stop(signal.SIGINT), server.log()) == (0, "")
 
 
-def test_explain_draws_and_measures(feedline, server, client):
+def test_explain_draws_and_measures(feedline, server, client, monkeypatch):
+    for module in ("feedline.api.explaining", "feedline_client.api"):
+        monkeypatch.setattr(f"{module}.ANALYZE_SECONDS", 1.0)
     id = client.register(SPEC)["id"]
     for target in ("spec.json", id):
         drawn = feedline("explain", target, "--format", "mermaid", "--url", server.url)

@@ -3,12 +3,14 @@ import itertools
 import json
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import feedline as fl
 from tests.support import functions
+from tests.support.training import lists
 
 APART = 10**5
 
@@ -140,18 +142,20 @@ def test_a_served_checkpoint_knows_which_inputs_ran_out(client):
     assert rows_of(1, *first, *rest) == list(range(APART, APART + 200))
 
 
-@pytest.mark.parametrize("transport", ["http", "websocket"])
-def test_a_long_replay_keeps_the_reader_waiting_with_heartbeats(server, tmp_path, transport):
+def test_a_long_replay_keeps_the_reader_waiting_with_heartbeats(client, tmp_path):
     def mixed(weights):
         rows = fl.Dataset.sample_from_datasets([fl.Dataset.range(50)] * 2, weights)
         return rows.map(functools.partial(functions.held, by=str(tmp_path / "hold"))).batch(5)
 
     _, state = take(mixed([1, 1]), 4)
-    wanted = [batch.tolist() for batch in mixed([1, 3]).iterate(resume=state, remix=True)]
-    with server.client() as client:
-        id = client.register(mixed([1, 3]))["id"]
-        (tmp_path / "hold").touch()
-        threading.Timer(3, (tmp_path / "hold").unlink).start()
+    wanted = lists(mixed([1, 3]).iterate(resume=state, remix=True))
+    id = client.register(mixed([1, 3]))["id"]
+
+    def read(transport):
         # It gives up after two silent seconds.
-        stream = client.stream(id, resume=state, remix=True, transport=transport, deadline=1)
-        assert [batch.tolist() for batch in stream] == wanted
+        return lists(client.stream(id, resume=state, remix=True, transport=transport, deadline=1))
+
+    (tmp_path / "hold").touch()
+    threading.Timer(3, (tmp_path / "hold").unlink).start()
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(read, ["http", "websocket"])) == [wanted] * 2

@@ -46,8 +46,8 @@ def company(request, monkeypatch):
 def test_a_stalled_or_late_reader_misses_nothing_and_holds_nobody_up(monkeypatch, company):
     monkeypatch.setattr(sharing, "WINDOW_BYTES", 1 << 20)
     ds = fl.Dataset.range(30_003).shuffle(100).map(lambda x: np.full(250, x)).batch(10)
-    ds = ds.with_options(max_block_rows=50)
     expected = [[batch[:, 0].tolist() for batch in ds.iterate(rank, 3)] for rank in range(3)]
+    ds = ds.with_options(max_block_rows=50)
     before = settled(lambda: BUDGET.queued)
     (_, stalled), (_, leading) = (shared(ds, rank=rank, world_size=3) for rank in range(2))
     got = [[next(stalled)[:, 0].tolist()], []]
