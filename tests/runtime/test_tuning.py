@@ -6,14 +6,15 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 import pytest
 
 import feedline as fl
 from feedline.graph.pace import Pace
-from feedline.runtime.budget import BUDGET
-from feedline.runtime.cores import CORES, machine_cores
+from feedline.runtime.budget import BUDGET, Budget, machine_memory
+from feedline.runtime.cores import CORES, Cores, machine_cores
 from tests.support.threaded import Gate, on_threads, sleeping
-from tests.support.waiting import run_script, settled, until
+from tests.support.waiting import settled, until
 
 ENDLESS = fl.Dataset.range(10**15)
 MEGABYTE = bytes(1 << 20)
@@ -152,17 +153,26 @@ def test_stalled_readers_share_the_memory_budget(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("variables", "cores"),
+    ("variables", "cores", "memory"),
     [
-        ({"LOCAL_WORLD_SIZE": "2"}, max(machine_cores() // 2, 1)),
-        ({"LOCAL_WORLD_SIZE": "2", "FEEDLINE_CPU_BUDGET": "3"}, 3),
+        ({}, max(machine_cores() // 2, 1), machine_memory() // 4),
+        ({"FEEDLINE_CPU_BUDGET": "3", "FEEDLINE_MEMORY_BUDGET": "1GB"}, 3, 10**9),
     ],
+    ids=["default", "given"],
 )
-def test_ranks_on_one_machine_divide_its_cores(tmp_path, monkeypatch, variables, cores):
-    for name, value in variables.items():
+def test_ranks_on_one_machine_divide_its_budgets(monkeypatch, variables, cores, memory):
+    for name, value in (variables | {"LOCAL_WORLD_SIZE": "2"}).items():
         monkeypatch.setenv(name, value)
-    script = "from feedline.runtime.cores import CORES; print(CORES.limit)"
-    assert int(run_script(tmp_path, script)) == cores
+    assert (Cores().limit, Budget().limit) == (cores, memory)
+
+
+def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
+    limit = tmp_path / "memory.max"
+    monkeypatch.setattr("feedline.runtime.budget._CONTAINER_LIMITS", [limit, tmp_path / "absent"])
+    limit.write_text("max\n")
+    assert Budget().limit == psutil.virtual_memory().total // 2
+    limit.write_text("600000000\n")
+    assert Budget().limit == 300_000_000
 
 
 def test_blocks_grow_although_many_columns_make_even_one_row_slow():
