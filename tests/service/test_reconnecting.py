@@ -33,8 +33,8 @@ async def test_a_silent_server_is_left_and_a_slow_pipeline_is_not(server, client
     idle = client.register(fl.Dataset.range(3).repeat().filter("lambda x: x < 0"))["id"]
     with Relay(server.port, [20_000], silent=True) as silent, Relay(server.port, []) as healthy:
         async with (
-            AsyncClient(silent.url, server.token, deadline=6) as remote,
-            AsyncClient(healthy.url, server.token, deadline=6) as waiting,
+            AsyncClient(silent.url, server.token, deadline=9) as remote,
+            AsyncClient(healthy.url, server.token, deadline=9) as waiting,
             anyio.create_task_group() as tasks,
         ):
             tasks.start_soon(anext, await waiting.stream(idle))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline_client import subscription
 from tests.support import functions
 from tests.support.training import lists
 
@@ -142,7 +143,7 @@ def test_a_served_checkpoint_knows_which_inputs_ran_out(client):
     assert rows_of(1, *first, *rest) == list(range(APART, APART + 200))
 
 
-def test_a_long_replay_keeps_the_reader_waiting_with_heartbeats(client, tmp_path):
+def test_a_long_replay_keeps_the_reader_waiting_with_heartbeats(client, tmp_path, monkeypatch):
     def mixed(weights):
         rows = fl.Dataset.sample_from_datasets([fl.Dataset.range(50)] * 2, weights)
         return rows.map(functools.partial(functions.held, by=str(tmp_path / "hold"))).batch(5)
@@ -152,10 +153,10 @@ def test_a_long_replay_keeps_the_reader_waiting_with_heartbeats(client, tmp_path
     id = client.register(mixed([1, 3]))["id"]
 
     def read(transport):
-        # It gives up after two silent seconds.
         return lists(client.stream(id, resume=state, remix=True, transport=transport, deadline=1))
 
+    monkeypatch.setattr(subscription, "_LEAST_PATIENCE", 3)  # silent seconds, and it gives up
     (tmp_path / "hold").touch()
-    threading.Timer(3, (tmp_path / "hold").unlink).start()
+    threading.Timer(4, (tmp_path / "hold").unlink).start()
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(read, ["http", "websocket"])) == [wanted] * 2
