@@ -5,6 +5,7 @@ import pytest
 
 import feedline as fl
 from feedline.optimizer.driver import RULES, optimize
+from tests.support.pictures import encoded, picture
 from tests.support.trees import read, tree
 
 N = np.arange(24)
@@ -178,6 +179,19 @@ STAYS = {
         "no random access": ROWS.filter(is_even).shuffle().repeat(3),
     },
     "parallelize_batches": {"small batches": ROWS.batch(4)},
+    "parallelize": {
+        "one worker was asked for": ROWS.map(enlarge, 1),
+        "a shuffle would run that one on several": ROWS.map(enlarge, 1).shuffle(),
+        "a shuffle has a buffer": ROWS.shuffle(5),
+        "nested datasets are in memory": ROWS.flat_map(lambda row: fl.Dataset.range(row["n"])),
+    },
+    "fuse_map_and_batch": {"it pads": RAGGED.padded_batch(4)},
+    "work_in_slices": {
+        "nothing is decoded": LARGE,
+        "nothing follows the decoding": fl.Dataset.from_list([encoded(picture())] * 2).map(
+            lambda data: fl.image.decode(data)
+        ),
+    },
 }
 
 

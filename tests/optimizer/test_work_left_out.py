@@ -60,12 +60,16 @@ def test_steps_move_and_fuse_inside_nested_datasets():
     assert list(ds) == list(ds.with_options(optimize=False))
 
 
-def test_an_unused_feature_fails_only_where_failures_are_counted(tmp_path):
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_an_unused_feature_fails_only_where_failures_are_counted(tmp_path, is_nested):
     write_tfrecord(tmp_path / "records", [example(a=1, b=1), example(a=2), example(a=3, b=3)])
     features = {name: {"dtype": "int64"} for name in "ab"}
-    ds = (
-        fl.Dataset.from_tfrecord(tmp_path / "records").parse_example(features).map(lambda r: r["a"])
-    )
+
+    def read(path):
+        return fl.Dataset.from_tfrecord(path).parse_example(features).map(lambda row: row["a"])
+
+    path = str(tmp_path / "records")
+    ds = fl.Dataset.list_files(path).flat_map(read) if is_nested else read(path)
     assert list(ds) == [1, 2, 3]
     assert list(ds.ignore_errors()) == [1, 3]
     cached = ds.cache()
