@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,7 +13,7 @@ from feedline_client.tokens import DEFAULT_PORT, find_token, given_token
 from feedline_service.commands import analyzing, snapshots
 from feedline_service.commands.options import Data, Functions, State, Target, Url
 from feedline_service.commands.terminal import printable, say
-from feedline_wire import FeedlineError
+from feedline_wire import FeedlineError, SpecError
 
 if TYPE_CHECKING:
     import feedline as fl
@@ -106,6 +107,8 @@ def analyze(
     """List the patterns of steps and calls that recur in pipelines, and their shared prefixes."""
     asked = {"size": size, "by": by, "names": names, "limit": limit, "occurrences": occurrences}
     if targets and any(map(_is_spec_file, targets)):
+        for name in filterfalse(_is_spec_file, targets):
+            raise SpecError(f"{name} is no spec file; analyze files or registered names, not both")
         settings = _settings(data=data, functions=functions)
         report = analyzing.of_files(targets, lambda path: _local_dataset(path, settings), asked)
     else:

@@ -122,3 +122,7 @@ def test_the_command_on_a_server(feedline, server, client, rows, monkeypatch):
     report = json.loads(feedline("analyze", id, "--size", "1", "--json", "--url", server.url))
     assert counts(report) == dict.fromkeys(["batch", "from_csv", "map", "np.log1p"], 1)
     client.delete(id)
+
+
+def test_the_command_takes_files_or_names_but_not_both(feedline):
+    assert "penguins is no spec file" in feedline("analyze", "penguins", "spec.json")

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from feedline import keys
@@ -102,7 +105,13 @@ class Context:
         """The slots of an indexed node at these indices."""
         self.check_cancelled()
         self._show(node)
-        return self.scope.running.call(node.read, self, indices)
+        if not is_stack_deep():
+            return self.scope.running.call(node.read, self, indices)
+        return self.on_new_stack(partial(self.scope.running.call, node.read, self), indices)
+
+    def on_new_stack(self, work: Callable[[T], Block], task: T) -> Block:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work, task).result()
 
     def watched(self, watcher: Callable[[Node], None]) -> Self:
         """The context that tells `watcher` of each node that it opens or reads, nested or not."""
@@ -219,6 +228,14 @@ class Context:
         changed = copy.copy(self)
         changed.__dict__.update(changes)
         return changed
+
+
+def is_stack_deep() -> bool:
+    """Whether the steps further upstream need a thread of their own, not to overflow this one."""
+    try:
+        return bool(sys._getframe(sys.getrecursionlimit() // 3))
+    except ValueError:
+        return False
 
 
 def cursor_of(block: Block) -> Cursor:

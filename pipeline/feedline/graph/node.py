@@ -305,8 +305,10 @@ class Node(_Frozen, Nested):
     @property
     def reads_as_it_runs(self) -> bool:
         """Whether `read` gives exactly the slots that `run` gives, failures included."""
+        if not self.indexed:
+            return False
         failing: set[Node] = set()
-        for node in self.walk() if self.indexed else ():
+        for node in self.walk():
             after_failure = not failing.isdisjoint(node.inputs)
             for part in node.parts:
                 if after_failure and not part.keeps_slots:
@@ -314,7 +316,7 @@ class Node(_Frozen, Nested):
                 after_failure = after_failure or part.can_fail
             if after_failure:
                 failing.add(node)
-        return self.indexed
+        return True
 
     @property
     def parts(self) -> tuple[Node, ...]:

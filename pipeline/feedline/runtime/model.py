@@ -159,9 +159,10 @@ def _advice(step: Node, load: _Load, cores: int) -> str:
             "files, or add snapshot() to keep it on a local disk."
         )
     if load.waits:
+        more = "give it a larger num_parallel_calls, " * ("num_parallel_calls" in step.declared())
         return (
-            "It mostly waits, and does not compute. Speed up what it waits for, give it a larger "
-            "num_parallel_calls, or add cache() or snapshot() after it."
+            f"It mostly waits, and does not compute. Speed up what it waits for, {more}"
+            "or add cache() or snapshot() after it."
         )
     if opaque:
         return (

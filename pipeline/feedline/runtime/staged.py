@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from feedline.elements.block import Block
 from feedline.elements.segments import Indices
 from feedline.graph.arguments import Workers
-from feedline.graph.context import Context, Era, Holding
+from feedline.graph.context import Context, Era, Holding, is_stack_deep
 from feedline.graph.costly import Recall
 from feedline.graph.node import Node
 from feedline.graph.options import Options
@@ -18,7 +18,7 @@ from feedline.graph.scope import Scope
 from feedline.runtime.autocache.recall import recalled
 from feedline.runtime.budget import Charged
 from feedline.runtime.cores import CORES
-from feedline.runtime.meters import THREAD, Meter, Metered, as_input, booked
+from feedline.runtime.meters import THREAD, Meter, Metered, Tally, as_input, booked
 from feedline.runtime.pools import Pool
 from feedline.runtime.stage import Stage
 from feedline.runtime.statistics import DROPPED_KEPT, RunStats
@@ -27,8 +27,6 @@ from feedline.runtime.worker import check_cancelled, on_behalf_of_caller, waitin
 from feedline_wire import DataError
 
 T = TypeVar("T")
-
-_STEPS_A_STACK = 40  # a longer chain on one thread could overflow Python's stack
 
 
 def _weigh(block: Block) -> tuple[int, int]:
@@ -70,7 +68,7 @@ class StagedContext(Context):
         index, is_output = self._stats.plan.place_of(node)
         meter = self._stats.meters[index]
         blocks = Metered(meter, blocks, is_output)
-        if node.number % _STEPS_A_STACK or Pool.is_current():
+        if not is_stack_deep() or Pool.is_current():
             return blocks
         return Stage(blocks, None, _weigh, self.spawn, Meter(meter.account), Tuner()).results(1)
 
@@ -82,6 +80,9 @@ class StagedContext(Context):
         tally = meter.parallel if THREAD.clock.in_parallel else meter.serial
         block = as_input(tally, super().read, node, indices)
         return meter.count(block) if is_output else block
+
+    def on_new_stack(self, work: Callable[[T], Block], task: T) -> Block:
+        return as_input(Tally(), super().on_new_stack, on_behalf_of_caller(work), task)
 
     def parallel(
         self, node: Node, work: Callable[[T], Block], tasks: Iterable[T], workers: Workers = "auto"
