@@ -21,6 +21,7 @@ from benchmarks.harness.contest import one_of, positive
 from benchmarks.harness.results import markdown_table, rate_text
 from benchmarks.service import cpu_seconds
 from feedline_client import AsyncClient, Client
+from feedline_client.torch import TorchDataset
 
 ROWS = 4096
 CHUNK = 16  # elements between two looks at the clock
@@ -82,9 +83,9 @@ class Lap:
                 for _ in islice(elements, CHUNK):
                     pass
 
-    async def follow_async(self, stream: Any) -> None:
-        async with stream:
-            elements = aiter(stream)
+    async def follow_async(self, source: Any) -> None:
+        with closing(source):
+            elements = aiter(source)
             while self.wants_more():
                 for _ in range(CHUNK):
                     await anext(elements)
@@ -95,7 +96,10 @@ def ways(url: str, token: str, name: str, ds: fl.Dataset) -> dict[str, Callable[
     plain.register(ds, name)
     return {
         "in process": lambda lap: lap.follow(ds.iterate()),
+        "async in process": lambda lap: asyncio.run(lap.follow_async(ds.iterate())),
+        "PyTorch in process": lambda lap: lap.follow(TorchDataset(ds)),
         "HTTP": lambda lap: lap.follow(plain.stream(name)),
+        "PyTorch over HTTP": lambda lap: lap.follow(TorchDataset(plain.stream(name))),
         "WebSocket": lambda lap: lap.follow(plain.stream(name, transport="websocket")),
         "async HTTP": lambda lap: asyncio.run(lap.follow_async(awaited.stream(name))),
         "async WebSocket": lambda lap: asyncio.run(
