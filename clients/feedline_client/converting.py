@@ -2,38 +2,45 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline_wire import Ragged, Sparse
 
+Keys: TypeAlias = tuple[str | int, ...]
+"""The way from an element to one of its leaves."""
+
+_NUMPY, _STRING_KINDS = (np.ndarray, np.generic), "OUS"
+
 
 class Converter(ABC):
     """Strings stay as they are, also in a `Sparse` or a `Ragged`."""
 
     @abstractmethod
-    def array(self, array: NDArray[Any], path: str) -> Any: ...
+    def array(self, array: NDArray[Any], path: Keys) -> Any: ...
 
     @abstractmethod
-    def sparse(self, sparse: Sparse, path: str) -> Any: ...
+    def sparse(self, sparse: Sparse, path: Keys) -> Any: ...
 
     @abstractmethod
-    def ragged(self, ragged: Ragged, path: str) -> Any: ...
+    def ragged(self, ragged: Ragged, path: Keys) -> Any: ...
 
-    def __call__(self, value: Any, path: str = "batch") -> Any:
+    def convert(self, value: Any, path: Keys = ()) -> Any:
+        if isinstance(value, _NUMPY):
+            if value.dtype.kind in _STRING_KINDS:
+                return value
+            return self.array(np.asarray(value), path)
         if isinstance(value, dict):
-            return {key: self(child, f"{path}[{key!r}]") for key, child in value.items()}
+            return {key: self.convert(child, (*path, key)) for key, child in value.items()}
         if isinstance(value, tuple):
-            return tuple([self(child, f"{path}[{index}]") for index, child in enumerate(value)])
-        if not _is_numeric(value):
-            return value
-        if isinstance(value, Sparse):
+            return tuple([self.convert(child, (*path, index)) for index, child in enumerate(value)])
+        if isinstance(value, Sparse) and _holds_numbers(value):
             return self.sparse(value, path)
-        if isinstance(value, Ragged):
+        if isinstance(value, Ragged) and _holds_numbers(value):
             return self.ragged(value, path)
-        return self.array(np.asarray(value), path)
+        return value
 
 
 def ragged_parts(ragged: Ragged, convert: Callable[[NDArray[Any]], Any]) -> Ragged:
@@ -48,7 +55,8 @@ def without_times(array: NDArray[Any]) -> NDArray[Any]:
     return array.view(np.int64) if array.dtype.kind in "mM" else array
 
 
-def _is_numeric(leaf: Any) -> bool:
-    while isinstance(leaf, Sparse | Ragged):
-        leaf = leaf.values
-    return isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OUS"
+def _holds_numbers(leaf: Sparse | Ragged) -> bool:
+    values = leaf.values
+    if isinstance(values, Ragged):
+        return _holds_numbers(values)
+    return isinstance(values, _NUMPY) and values.dtype.kind not in _STRING_KINDS

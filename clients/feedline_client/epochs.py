@@ -13,6 +13,7 @@ from feedline_client.subscription import integer
 from feedline_wire import CheckpointError, FeedlineError, SpecError
 
 _FINISHED = "finished"
+_WAYS_OF_DEALING = ("global_batch", "uneven", "split_at_source", "remix")
 
 
 class Pass:
@@ -67,6 +68,12 @@ class Epochs:
     def __init__(
         self, source: Any, ranks: Ranks | None, epoch: int | None, how: Mapping[str, bool]
     ) -> None:
+        if unknown := [name for name in how if name not in _WAYS_OF_DEALING]:
+            raise SpecError(
+                f"an adapter has no option `{unknown[0]}`: the pipeline batches, shuffles and "
+                "runs its workers, and load_state_dict() resumes it. For ranks there are "
+                + ", ".join(_WAYS_OF_DEALING)
+            )
         self.source: Local | Remote
         start = Start(0 if epoch is None else integer("epoch", epoch))
         if isinstance(source, Stream):
@@ -84,8 +91,8 @@ class Epochs:
             self.source = Local(source, how)
         else:
             raise SpecError(
-                "expected a Dataset or what Client.stream() gave, with any rank and world_size "
-                f"as arguments here; found {source!r:.80}"
+                "expected a Feedline Dataset or what Client.stream() gave, with any rank and "
+                f"world_size as arguments here; found {source!r:.80}"
             )
         self._given_ranks = ranks
         self._steps: dict[Ranks, int | None] = {}

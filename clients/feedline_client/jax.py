@@ -11,7 +11,7 @@ from jax.experimental.sparse import BCOO
 from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 from numpy.typing import NDArray
 
-from feedline_client.converting import Converter, ragged_parts, without_times
+from feedline_client.converting import Converter, Keys, ragged_parts, without_times
 from feedline_client.epochs import Epochs, given_ranks
 from feedline_client.loaders import Converted, Destination, Loader
 from feedline_client.sources import Ranks
@@ -29,7 +29,7 @@ jax.tree_util.register_dataclass(Ragged, ["values", "row_splits"], [])
 
 def to_jax(element: Any, sharding: Any = None) -> Any:
     """The element with JAX arrays, on a device or under a `Sharding`. Strings stay."""
-    return _Placement(sharding)(element)
+    return _Placement(sharding).convert(element)
 
 
 class JaxDataset(Loader):
@@ -61,7 +61,7 @@ class JaxDataset(Loader):
         placement = _Placement(sharding)
         epochs = _ProcessEpochs(source, given_ranks(rank, world_size), epoch, how, placement)
         placement.check(epochs)
-        super().__init__(epochs, partial(Converted, placement))
+        super().__init__(epochs, partial(Converted, placement.convert))
 
 
 def dataset_for(source: Any, device: Any, options: dict[str, Any]) -> Loader:
@@ -103,20 +103,20 @@ class _Placement(Converter):
             self._batch_sizes.add(shape[0])
 
     def send(self, element: Any) -> Callable[[], Any]:
-        batch = self(element)
+        batch = self.convert(element)
         return lambda: batch
 
-    def array(self, array: NDArray[Any], path: str) -> Any:
+    def array(self, array: NDArray[Any], path: Keys) -> Any:
         return self._put(array, path, array.ndim)
 
-    def sparse(self, sparse: Sparse, path: str) -> Any:
+    def sparse(self, sparse: Sparse, path: Keys) -> Any:
         parts = self._put(sparse.values, path, 0), self._put(sparse.indices, path, 0)
         return BCOO(parts, shape=tuple(sparse.dense_shape.tolist()))
 
-    def ragged(self, ragged: Ragged, path: str) -> Any:
+    def ragged(self, ragged: Ragged, path: Keys) -> Any:
         return ragged_parts(ragged, lambda part: self._put(part, path, 0))
 
-    def _put(self, array: NDArray[Any], path: str, split_axes: int) -> Any:
+    def _put(self, array: NDArray[Any], path: Keys, split_axes: int) -> Any:
         """Splits at most the first `split_axes` axes, so that one sharding serves all leaves."""
         array, sharding = _exactly_narrowed(without_times(array), path), self._sharding
         if isinstance(sharding, NamedSharding) and len(sharding.spec) > split_axes:
@@ -128,17 +128,18 @@ class _Placement(Converter):
             return jax.make_array_from_process_local_data(sharding, array, shape)
         except ValueError as error:
             raise DataError(
-                f"{path}, of shape {list(array.shape)}, does not fit the sharding; batch with "
-                f"drop_remainder=True, in a size that divides among the devices. JAX says: {error}"
+                f"{_named(path)}, of shape {list(array.shape)}, does not fit the sharding; batch "
+                "with drop_remainder=True, in a size that divides among the devices. "
+                f"JAX says: {error}"
             ) from None
 
-    def _global_shape(self, shape: tuple[int, ...], parts: int, path: str) -> tuple[int, ...]:
+    def _global_shape(self, shape: tuple[int, ...], parts: int, path: Keys) -> tuple[int, ...]:
         if parts == 1:
             return shape
         if not shape or (
             self._batch_sizes and not self._batch_sizes & {shape[0], shape[0] * parts}
         ):
-            raise DataError(f"{path} has the shape {list(shape)} here, but {_SAME_SHAPES}")
+            raise DataError(f"{_named(path)} has the shape {list(shape)} here, but {_SAME_SHAPES}")
         return shape[0] * parts, *shape[1:]
 
 
@@ -174,7 +175,7 @@ def _ranks_under(sharding: Any) -> Ranks:
     return Ranks(parts.index(own), len(parts))
 
 
-def _exactly_narrowed(array: NDArray[Any], path: str) -> NDArray[Any]:
+def _exactly_narrowed(array: NDArray[Any], path: Keys) -> NDArray[Any]:
     """Unless 64-bit types are enabled, JAX would wrap or round them without a word."""
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype == array.dtype:
@@ -183,8 +184,12 @@ def _exactly_narrowed(array: NDArray[Any], path: str) -> NDArray[Any]:
         narrow = array.astype(dtype)
     if (changed := (narrow != array) & (array == array)).any():  # NaN stays NaN
         raise DataError(
-            f"{path} holds {array[changed][0]}, which JAX would change to {narrow[changed][0]!s} "
-            f"by making {array.dtype} {dtype}; cast it in the pipeline with .astype('{dtype}'), "
-            "or set jax_enable_x64"
+            f"{_named(path)} holds {array[changed][0]}, which JAX would change to "
+            f"{narrow[changed][0]!s} by making {array.dtype} {dtype}; cast it in the pipeline "
+            f"with .astype('{dtype}'), or set jax_enable_x64"
         )
     return narrow
+
+
+def _named(path: Keys) -> str:
+    return "batch" + "".join(f"[{key!r}]" for key in path)

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline_client.converting import Converter, ragged_parts, without_times
+from feedline_client.converting import Converter, Keys, ragged_parts, without_times
 from feedline_client.epochs import Epochs, Pass, given_ranks
 from feedline_client.loaders import Converted, Destination, Loader
 from feedline_client.sources import Ranks, Reader, Start, State
@@ -28,7 +28,7 @@ _RECORD_BYTES = 1 << 16  # a checkpoint stays under 16 kB
 
 def to_torch(element: Any) -> Any:
     """The element with tensors that share the memory of its arrays. Strings stay."""
-    return _Tensors()(element)
+    return _TENSORS.convert(element)
 
 
 class TorchDataset(Loader, IterableDataset):  # type: ignore[misc]
@@ -178,15 +178,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Tensors(Converter):
-    def __init__(self, move: Callable[[Any], Any] = lambda tensor: tensor) -> None:
-        self._move = move
-
-    def array(self, array: NDArray[Any], path: str) -> Any:
+    def array(self, array: NDArray[Any], path: Keys) -> Any:
+        if array.dtype.kind in "fiubc":  # first, as a wide batch comes here for each column
+            return torch.from_numpy(array)
         if is_bfloat16(array.dtype):
-            return self._move(torch.from_numpy(array.view(np.int16)).view(torch.bfloat16))
-        return self._move(torch.from_numpy(without_times(array)))
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(without_times(array))
 
-    def sparse(self, sparse: Sparse, path: str) -> Any:
+    def sparse(self, sparse: Sparse, path: Keys) -> Any:
         return torch.sparse_coo_tensor(
             self.array(sparse.indices, path).T,
             self.array(sparse.values, path),
@@ -195,23 +194,35 @@ class _Tensors(Converter):
             check_invariants=False,
         )
 
-    def ragged(self, ragged: Ragged, path: str) -> Any:
+    def ragged(self, ragged: Ragged, path: Keys) -> Any:
         if isinstance(ragged.values, Ragged):  # torch's jagged layout has one ragged dimension
             return ragged_parts(ragged, lambda part: self.array(part, path))
-        lengths = np.diff(ragged.row_splits).tolist()
+        lengths = np.diff(ragged.row_splits)
+        longest = int(lengths.max(initial=0))
         return torch.nested.nested_tensor_from_jagged(
             self.array(ragged.values, path),
             self.array(ragged.row_splits, path),
-            min_seqlen=min(lengths, default=0),
-            max_seqlen=max(lengths, default=0),
+            min_seqlen=int(lengths.min(initial=longest)),
+            max_seqlen=longest,
         )
 
 
+class _MovedTensors(_Tensors):
+    def __init__(self, move: Callable[[Any], Any]) -> None:
+        self._move = move
+
+    def array(self, array: NDArray[Any], path: Keys) -> Any:
+        return self._move(super().array(array, path))
+
+
+_TENSORS = _Tensors()
+
+
 def _strictly_ascending(indices: NDArray[np.int64]) -> bool:
-    steps = np.diff(indices, axis=0)
-    if not steps.size:
-        return len(indices) < 2
-    return bool((steps[np.arange(len(steps)), (steps != 0).argmax(axis=1)] > 0).all())
+    rises = np.zeros(len(indices), bool)[1:]
+    for axis in indices.T[::-1]:  # where an axis ties, those after it decide
+        rises = axis[1:] + rises > axis[:-1]
+    return bool(rises.all())
 
 
 def dataset_for(source: Any, device: Any, options: dict[str, Any]) -> Loader:
@@ -235,7 +246,7 @@ class _Device:
 
     def send(self, element: Any) -> Callable[[], Any]:
         if self._stream is None:
-            batch = _Tensors(lambda tensor: tensor.to(self._device))(element)
+            batch = _MovedTensors(lambda tensor: tensor.to(self._device)).convert(element)
             return lambda: batch
         copies = []
 
@@ -245,7 +256,7 @@ class _Device:
             return copies[-1]
 
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            batch = _Tensors(copy)(element)
+            batch = _MovedTensors(copy).convert(element)
             copied = self._stream.record_event()
 
         def receive() -> Any:

@@ -1,6 +1,6 @@
 import copy
 import json
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
@@ -56,6 +56,22 @@ def test_every_kind_of_leaf_converts_and_strings_stay(source_of):
 def test_a_sparse_value_out_of_order_is_not_called_coalesced():
     tensor = to_torch(fl.Sparse(np.array([[1, 0], [0, 1]]), np.array([6, 5]), np.array([2, 2])))
     assert tensor.coalesce().values().tolist() == [5, 6]
+
+
+@pytest.mark.parametrize(("count", "axes"), [(0, 2), (1, 0), (2, 0), (3, 1), (2, 3), (3, 2)])
+def test_only_strictly_ascending_indices_are_coalesced(count, axes):
+    for rows in product(product(range(3), repeat=axes), repeat=count):
+        indices = np.array(rows, np.int64).reshape(count, axes)
+        tensor = to_torch(fl.Sparse(indices, np.ones(count), np.full(axes, 3)))
+        assert tensor.is_coalesced() == (list(rows) == sorted(set(rows)))
+
+
+@pytest.mark.parametrize("rows", [[], [[]], [[1, 2, 3], [4], [5, 6]]])
+def test_a_ragged_value_pads_to_its_longest_row(rows):
+    lengths = [len(row) for row in rows]
+    tensor = to_torch(fl.Ragged(np.arange(1.0, 1 + sum(lengths)), np.cumsum([0, *lengths])))
+    assert lists(tensor.unbind()) == rows
+    assert tensor.to_padded_tensor(0).shape == (len(rows), max(lengths, default=0))
 
 
 def test_each_loop_is_the_next_epoch_even_after_a_break(numbers, source_of):
@@ -119,7 +135,9 @@ def test_mistakes_are_named(numbers, source_of, client):
     assert lists(data) == epoch_of(numbers, 0)
     with pytest.raises(fl.SpecError, match="both `rank` and `world_size`"):
         TorchDataset(numbers, rank=1)
-    with pytest.raises(fl.SpecError, match="expected a Dataset"):
-        TorchDataset([1, 2])
+    with pytest.raises(fl.SpecError, match="expected a Feedline Dataset"):
+        TorchDataset(torch.utils.data.TensorDataset(torch.ones(2)))
+    with pytest.raises(fl.SpecError, match="no option `batch_size`"):
+        TorchDataset(source_of(numbers), batch_size=2)
     with pytest.raises(fl.SpecError, match=r"give `uneven` to client\.stream"):
         TorchDataset(client.stream(client.register(numbers)["id"]), uneven=True)
