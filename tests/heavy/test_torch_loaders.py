@@ -77,10 +77,14 @@ def test_torchdata_resumes_exactly(numbers, source_of, workers, persistent, take
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("sized", "saved_step"), [(True, 14), (True, 20), (True, None), (False, None)]
+    ("sized", "fetching", "saved_step"),
+    [
+        *[(sized, not sized, step) for sized in (True, False) for step in (14, 20, None)],
+        (False, False, None),
+    ],
 )
-def test_lightning_goes_through_the_epochs_and_resumes_if_it_has_a_length(
-    numbers, tmp_path, sized, saved_step
+def test_lightning_goes_through_the_epochs_and_resumes_unless_it_reads_ahead(
+    numbers, tmp_path, sized, fetching, saved_step
 ):
     import pytorch_lightning as lightning
 
@@ -98,17 +102,23 @@ def test_lightning_goes_through_the_epochs_and_resumes_if_it_has_a_length(
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
+    class Fetcher(Recorder):
+        def training_step(self, dataloader_iter):
+            batch, _, _ = next(dataloader_iter)
+            return super().training_step(batch)
+
     def fit(epochs, **options):
         saver = lightning.callbacks.ModelCheckpoint(
             tmp_path, "{step}", every_n_train_steps=saved_step, save_top_k=-1
         )
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = lightning.Trainer(max_epochs=epochs, callbacks=saver, accelerator="cpu", **quiet)
-        trainer.fit(model := Recorder(), TorchDataset(dataset), **options)
+        model = Fetcher() if fetching else Recorder()
+        trainer.fit(model, TorchDataset(dataset), **options)
         return model.seen
 
     unbroken = [batch for epoch in range(4) for batch in epoch_of(dataset, epoch)]
     assert fit(2) == unbroken[:20]
-    if sized:
+    if sized or fetching:
         step = saved_step or 20
         assert fit(4, ckpt_path=tmp_path / f"step={step}.ckpt") == unbroken[step:]
