@@ -30,6 +30,7 @@ $(VENV)/.product: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -c "import feedline.sources as s; s.warm_up()"  # or each test worker compiles
 	touch $@ $(VENV)/.product
 
 $(VENV)/.heavy: $(VENV)/.dev

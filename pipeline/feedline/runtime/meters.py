@@ -100,7 +100,9 @@ class Clock:
 
     def switch(self, tally: Tally | None) -> Tally | None:
         """Books the time since the last switch, and gives the tally that got it."""
-        now, before = perf_counter(), self.tally
+        if (before := self.tally) is tally:
+            return before
+        now = perf_counter()
         seconds = now - self.since
         if now >= self.estimates_until or (
             seconds > _LONG_SECONDS and before and before.measured_seconds < _KNOWN_AFTER_SECONDS
@@ -158,8 +160,6 @@ def unbooked() -> dict[Tally, float]:
 def booked(tally: Tally, call: Callable[..., T], *arguments: Any) -> T:
     """Calls for a step's own work."""
     clock = THREAD.clock
-    if clock.tally is tally:
-        return call(*arguments)
     outer = clock.switch(tally)
     try:
         return call(*arguments)
@@ -170,13 +170,14 @@ def booked(tally: Tally, call: Callable[..., T], *arguments: Any) -> T:
 def as_input(tally: Tally, call: Callable[..., T], *arguments: Any) -> T:
     """As `booked`, for work that the calling step is starved by."""
     clock = THREAD.clock
-    outer = clock.switch(tally)
+    if (outer := clock.switch(tally)) is tally:
+        return call(*arguments)
     began = clock.since
     try:
         return call(*arguments)
     finally:
         clock.switch(outer)
-        if outer and outer is not tally:
+        if outer:
             outer.starved_seconds += clock.since - began
 
 
@@ -191,19 +192,11 @@ class Metered:
         return self
 
     def __next__(self) -> Block:
-        # As `as_input`, spelled out: this runs for every block of every step.
-        meter, clock = self._meter, THREAD.clock
-        outer = clock.switch(meter.serial)
-        began = clock.since
+        meter = self._meter
         if self._gave_at and not meter.queues:
-            meter.blocked.seconds += began - self._gave_at
-        try:
-            block = next(self._blocks)
-        finally:
-            clock.switch(outer)
-            if outer is not None and outer is not meter.serial:
-                outer.starved_seconds += clock.since - began
+            meter.blocked.seconds += perf_counter() - self._gave_at
+        block = as_input(meter.serial, next, self._blocks)
         if not self._is_output:
             return block
-        self._gave_at = clock.since
+        self._gave_at = perf_counter()
         return meter.count(block)

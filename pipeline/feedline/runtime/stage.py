@@ -201,13 +201,17 @@ class Stage(Generic[T]):
             self._running += 1
         try:
             with working_for(self, self._demand):
-                while self._step():
-                    pass
+                # The time between tasks is booked with them, which spares the clock two switches.
+                booked(self._meter.parallel if self._work else self._meter.serial, self._steps)
         finally:
             with self._lock:
                 self._running -= 1
                 tasks = self._release_tasks()
             del tasks
+
+    def _steps(self) -> None:
+        while self._step():
+            pass
 
     def _release_tasks(self) -> Iterator[Any] | None:
         if self._running or not (self.is_closed or self._exhausted):
