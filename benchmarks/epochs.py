@@ -7,6 +7,7 @@ what the automatic cache costs where it cannot help.
   feedline-repeat    default options, and `repeat(epochs)` in the pipeline
   feedline-uncached  the loops, with auto_cache=False
   tfdata             tuned as in `python -m benchmarks`: it decodes only each crop
+  tfdata-loops       the same, with a `for` loop for each epoch in place of `repeat`
   tfdata-cache       a `cache()` placed by hand between decoding and cropping
 """
 
@@ -21,9 +22,11 @@ ENTRIES = {
     "feedline": (OURS, {}),
     "feedline-repeat": (OURS, {"repeat": True}),
     "feedline-uncached": (OURS, {"cache": False}),
-    "tfdata": (THEIRS, {"cache": False}),
+    "tfdata": (THEIRS, {}),
+    "tfdata-loops": (THEIRS, {"repeat": False}),
     "tfdata-cache": (THEIRS, {"cache": True}),
 }
+PEERS = [name for name, (program, _) in ENTRIES.items() if program == THEIRS]
 AT_ONCE = 1e-9  # seconds; a program gives two results to warm up, and a third when it is done
 
 
@@ -31,7 +34,7 @@ def tabulate(medians: dict[str, Summaries]) -> list[Row]:
     return [
         {"job": job, "contestant": name}
         | {heading: cell for heading, cell in cells(summary).items() if "first" not in heading}
-        | {f"vs {r}": ratio_text(ratio(summaries, name, r)) for r in ("tfdata", "tfdata-cache")}
+        | {f"vs {r}": ratio_text(ratio(summaries, name, r)) for r in PEERS}
         for job, summaries in medians.items()
         for name, summary in summaries.items()
     ]

@@ -110,7 +110,7 @@ def epochs(data: str, count: int, repeat: bool = False, cache: bool = True) -> B
     records = fl.Dataset.from_tfrecord(shards(data, "images"))
     batches = pictures(records.repeat(count) if repeat else records).with_options(auto_cache=cache)
     warm_up, total = dataset("images", data).take(4), count * picture_count(data)
-    yield from after_epochs(warm_up, batches, 1 if repeat else count, total)
+    yield from after_epochs(warm_up, [batches] * (1 if repeat else count), total)
 
 
 def served(workload: str, data: str, transport: Literal["http", "websocket"]) -> Batches:

@@ -97,7 +97,7 @@ def labelled_images(data: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def after_epochs(
-    warm_up: Iterable[Any], batches: Iterable[Any], passes: int, pictures: int
+    warm_up: Iterable[Any], passes: Iterable[Iterable[Any]], pictures: int
 ) -> Iterator[Any]:
     """A batch of the warm-up, twice, and once more when the passes have given all the pictures.
 
@@ -105,7 +105,7 @@ def after_epochs(
     """
     *_, batch = warm_up
     yield from (batch, batch)
-    for _ in range(passes):
+    for batches in passes:
         for _, labels in batches:
             if not (pictures := pictures - len(labels)):
                 yield batch

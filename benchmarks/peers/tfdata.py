@@ -166,17 +166,19 @@ def tuned(workload: str, data: str) -> Batches:
     yield from as_arrays(with_tuned_options(dataset, workload))
 
 
-def epochs(data: str, count: int, cache: bool) -> Batches:
+def epochs(data: str, count: int, cache: bool = False, repeat: bool = True) -> Batches:
     paths = Dataset.from_tensor_slices(shards(data, "images")).shuffle(8)
     rows = paths.interleave(tf.data.TFRecordDataset, 2, 16, AUTOTUNE, False)
     step: Callable[..., object] = partial(tfdata_pictures.tuned, reduced=False)
     if cache:
         rows = rows.map(tfdata_pictures.decoded, AUTOTUNE, deterministic=False).cache()
         step = tfdata_pictures.augmented
-    rows = rows.repeat(count).shuffle(1000).map(step, AUTOTUNE, deterministic=False)
+    rows = rows.repeat(count) if repeat else rows
+    rows = rows.shuffle(1000).map(step, AUTOTUNE, deterministic=False)
     batches = prefetched(rows.batch(64), autotune=True)
     warm_up = as_arrays(tuned_steps("images", data).take(4))
-    yield from after_epochs(warm_up, as_arrays(batches), 1, count * picture_count(data))
+    passes = (as_arrays(batches) for _ in range(1 if repeat else count))
+    yield from after_epochs(warm_up, passes, count * picture_count(data))
 
 
 def served(workload: str, data: str) -> Batches:
