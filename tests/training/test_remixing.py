@@ -135,6 +135,33 @@ def test_removing_an_input_that_ran_out_repeats_and_loses_nothing(seed):
     assert rows_of(1, *runs) == list(range(APART, APART + 200))
 
 
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("size", range(6))
+def test_any_rank_knows_of_an_input_that_ran_out_in_its_last_step(size, uneven):
+    before = of_sizes([30, 20, size]).with_options(max_block_rows=1)
+    ranks = [take(before, 1, rank=rank, world_size=5, uneven=uneven) for rank in range(5)]
+    runs = [rows for rows, _ in ranks]
+    runs += list(of_sizes([30, 20]).iterate(resume=ranks[0][1], remix=True))
+    assert rows_of(0, *runs) == list(range(30))
+    assert rows_of(1, *runs) == list(range(APART, APART + 20))
+
+
+def test_an_input_can_be_removed_beside_an_empty_one():
+    first, state = take(of_sizes([0, 30, 30]), 6)
+    rest = list(of_sizes([0, 30]).iterate(resume=state, remix=True))
+    assert rows_of(1, first, *rest) == list(range(APART, APART + 30))
+
+
+@pytest.mark.parametrize("steps", range(1, 9))
+def test_inputs_that_end_at_the_change_give_one_order_from_any_cursor(steps):
+    _, state = take(of_sizes([30, 30, 30, 1]), steps)
+    changed = of_sizes([30, 30, 0, 1, 0], [1, 1, 2, 9, 4])
+    _, state = take(changed, 1, resume=state, remix=True)
+    from_cursor = take(changed, 9, resume=state)[0]
+    del state["cursor"]
+    assert from_cursor.tolist() == take(changed, 9, resume=state)[0].tolist()
+
+
 def test_a_served_checkpoint_knows_which_inputs_ran_out(client):
     stream = client.stream(client.register(of_sizes([300, 200, 10]))["id"])
     first = [next(stream) for _ in range(30)]

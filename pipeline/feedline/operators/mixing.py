@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial, reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from feedline.graph.context import Context, Era
 from feedline.graph.node import INFINITE, UNKNOWN, Node, datasets, one_dataset
 from feedline.operators.feed import Feed
 from feedline.operators.selecting import Take
-from feedline.operators.sequencing import Repeat, read_by_group
+from feedline.operators.sequencing import Concatenate, Repeat, read_by_group
 from feedline.operators.weaving import woven
 from feedline_wire import SpecError
 
@@ -113,7 +114,7 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
             if position > era.until:
                 continue
             inputs = self._inputs_in(era, ctx.without_eras(), places, position)
-            weights = np.array(era.weights)
+            weights, met_an_end = np.array(era.weights), False
             while position < era.until and len(live := np.flatnonzero(weights * ~inputs.ended)):
                 state, edges = (position, inputs.state), np.cumsum(weights[live])
                 # The draw that met an ended input is made again, and must not be the same.
@@ -122,30 +123,31 @@ class SampleFromDatasets(Mixture, op="sample_from_datasets"):
                 choices = live[np.searchsorted(edges[:-1] / edges[-1], chance, "right")]
                 draw = partial(inputs.draw, choices, _known_ending(era, position, choices))
                 block = pace.measure(len(choices), draw)
-                if (
-                    len(block) < len(choices)
-                    and (ended := int(choices[len(block)])) not in era.gone
-                ):
+                # No state tells of an end met at its own draw, which other weights may not meet.
+                block = block.unmarked() if met_an_end else block.at(state)
+                met_an_end = len(block) < len(choices)
+                if met_an_end and (ended := int(choices[len(block)])) not in era.gone:
                     ctx.endings[ended] = position + len(block)
-                yield block.at(state)
-                if len(block) < len(choices) and self.stop_on_empty_dataset:
+                yield block
+                if met_an_end and self.stop_on_empty_dataset:
                     return
                 position += len(block)
             places = [_UNREAD if i in era.gone else place for i, place in enumerate(inputs.state)]
 
     def _inputs_in(self, era: Era, ctx: Context, places: list[Any], position: int) -> _Inputs:
-        """Draws from an input that is gone are only replayed and dropped: any element will do."""
         sources, known, run_out = [], [], {i for i, draw in era.endings if draw < position}
         for index in range(len(era.weights)):
             cursor, ended = places[index] if index < len(places) else _UNREAD
             is_gone = index in era.gone or index >= len(self.datasets)
-            sources.append(
-                Repeat(input=Take(input=self.datasets[0], count=1))
-                if is_gone
-                else self.datasets[index]
-            )
+            sources.append(self._filler() if is_gone else self.datasets[index])
             known.append((None if is_gone else cursor, ended or index in run_out))
         return _Inputs(ctx, self, tuple(sources), known)
+
+    def _filler(self) -> Node:
+        """Draws from an input that is gone are only replayed and dropped: any element will do."""
+        drawn = compress(self.datasets, self.shares)  # some of them may be empty
+        joined = reduce(lambda first, second: Concatenate(input=first, dataset=second), drawn)
+        return Repeat(input=Take(input=joined, count=1))
 
 
 def _known_ending(era: Era, position: int, choices: Indices) -> int | None:

@@ -1,11 +1,11 @@
 """Deals a stream to one rank: of W ranks, rank r takes elements r, r + W, and so on."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline.elements.block import Block
-from feedline.graph.context import cursor_of
+from feedline.graph.context import Endings, cursor_of
 from feedline.runtime.places.batches import rank_slices
 from feedline.runtime.places.place import Place, Placed, Reader
 from feedline.runtime.sketches.rank_share import Portioned
@@ -24,6 +24,10 @@ class Delivery:
 
     def checkpoint(self) -> dict[str, Any]:
         return self.write(self.place)
+
+    def knowing(self, endings: Endings | None) -> "Delivery":
+        """The checkpoint after a step must also tell what the later ranks met in it."""
+        return replace(self, place=replace(self.place, endings=endings))
 
 
 def why_uneven(left_over: int, ranks: int) -> str:
@@ -57,9 +61,10 @@ class Dealer:
         start, reader, stride = self._start, self._reader, self._reader.stride
         mark, taken, left_over = (start.cursor, start.cursor_position), 0, 0
         waiting: list[Delivery] = []
+        endings, error = start.endings, None
         for block, position, cuts, eras, endings in stream:
             good = next(iter(block.failures), len(block))
-            left_over = max(position + good - start.position, 0) % reader.round_size
+            left_over = max(position + good - start.position, 0) % stride
             while (
                 first := start.position + taken * stride + reader.rank % stride - position
             ) < good:
@@ -75,9 +80,15 @@ class Dealer:
             if position <= start.position + taken * stride:
                 mark = cursor_of(block), position
             while waiting and waiting[0].place.position < position + good - left_over:
-                yield waiting.pop(0)
+                yield waiting.pop(0).knowing(endings)
             if block.failures:
-                raise type(error := block.failures[good])(*error.args)
+                error = block.failures[good]
+                break
+        if reader.uneven:
+            yield from (delivery.knowing(endings) for delivery in waiting)
+            left_over = 0
+        if error is not None:
+            raise type(error)(*error.args)
         if left_over and not self._drops_remainder:
             raise RunError(why_uneven(left_over, reader.world_size))
         self.dropped = left_over
