@@ -113,3 +113,10 @@ def test_the_longest_chain_allowed_runs():
         assert list(ds.with_options(optimize=optimized)) == list(range(127, 150))
     with pytest.raises(fl.SpecError, match="at most 256 steps"):
         ds.take(1)
+
+
+def test_ranks_cut_the_same_batches_when_the_only_random_step_is_removed():
+    rows = fl.Dataset.range(10).map(lambda n: (n, fl.random.uniform())).map(lambda n, _: n)
+    ruled = rows.batch(4).map(lambda batch: batch - batch.min()).repeat(1)
+    plain = ruled.with_options(optimize=False)
+    np.testing.assert_equal(list(ruled.iterate(1, 2)), list(plain.iterate(1, 2)))

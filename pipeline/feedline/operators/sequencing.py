@@ -12,7 +12,7 @@ from feedline.elements.columns import Dense
 from feedline.elements.segments import Indices, stable_order
 from feedline.elements.spec import ArraySpec, common_spec
 from feedline.elements.tree import Tree, map_tree, rebuild
-from feedline.graph.arguments import INT64_MAX, integer
+from feedline.graph.arguments import INT64_MAX, derived, integer
 from feedline.graph.context import Context, cursor_of
 from feedline.graph.node import INFINITE, UNKNOWN, Node, Transform, datasets, one_dataset
 from feedline.graph.tasks import TaskSource
@@ -53,6 +53,14 @@ class Repeat(Arranging, Transform, op="repeat"):
     """The input `count` times over; for ever if `count` is left out or -1."""
 
     count: int | None = integer(default=None)
+    is_idle: bool = derived(False)
+    """As written, it makes one pass and keys no draws. That decides where ranks cut batches, so it
+    must not change when a rule removes a random step.
+    """
+
+    def prepare(self) -> Tree:
+        self.settle(is_idle=self.count == 1 and not any(s.is_random for s in self.input.walk()))
+        return self.input.spec
 
     @property
     def _endless(self) -> bool:
@@ -84,7 +92,7 @@ class Repeat(Arranging, Transform, op="repeat"):
 
     @property
     def does_nothing(self) -> bool:
-        return self.count == 1 and not any(step.is_random for step in self.input.walk())
+        return self.is_idle
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         passes = indices // self.input.cardinality
