@@ -4,7 +4,11 @@ Elements are dicts with an integer "n". Functions draw, fail, repeat each other 
 that nothing reads.
 """
 
+import io
+import json
 import random
+import tarfile
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +43,11 @@ _TESTS = [
     *("np.arange(18)[{n} % 19] > 3", "fl.random.uniform() < 0.7", _LONG + ".sum() % 4 < 3"),
     "{n} + fl.random.uniform() > np.sqrt({v}).min()",
 ]
+_BOUNDS = ["row['b'] > 9", "not row['a'] < 12", "row['c'] <= 4.25", "row['a'] != 2 and row['b'] < 9"]
+_LAST_STEPS = [
+    *("", "", ".take(9)", ".skip(1)", ".repeat(1)", ".prefetch(1)", ".cache()", ".shuffle(3)"),
+    ".filter(lambda b: len(b['n']) > 1)",
+]
 _LETTERS = {"x": "number", "v": "vector", "p": "picture", "j": "jpeg"}
 
 
@@ -53,10 +62,35 @@ def write_files(folder):
     )
     records = [example(n=i, a=i / 2, **({} if i == 29 else {"b": i % 5})) for i in range(ROWS)]
     write_tfrecord(Path(folder, "t.tfrecord"), records)
+    _write_untidy_files(folder)
     for i in range(12):
         Path(folder, "pictures", f"{i:02}").mkdir(parents=True)
         data = encoded(picture(96, 128, i), quality=95)
         Path(folder, "pictures", f"{i:02}", "0.jpg").write_bytes(data[: 300 if i == 7 else None])
+
+
+def _write_untidy_files(folder):
+    """Gaps, NaN, decimals, partitions, and damage to whole records."""
+    for part in range(4):
+        n = range(10 * part, 10 * part + 10)
+        gappy = [None if i % 7 == 3 else np.nan if i % 11 == 5 else i / 2 for i in n]
+        prices = pa.array([Decimal(i) / 4 for i in n], pa.decimal128(6, 2))
+        Path(folder, "parts", f"b={part * 9}").mkdir(parents=True)
+        path = Path(folder, "parts", f"b={part * 9}", "0.parquet")
+        pq.write_table(pa.table({"n": n, "a": gappy, "c": prices}), path, row_group_size=3)
+    lines = [json.dumps({"n": i, "a": i / 2, "b": "x" if i == 21 else i % 5}) for i in range(ROWS)]
+    lines[8], lines[33] = "", lines[33][:-4]
+    Path(folder, "t.jsonl").write_text("\n".join(lines))
+    lines = [f"{i},{i / 2 if i % 6 else ''},{i % 5}" for i in range(ROWS)]
+    lines[8], lines[26], lines[33] = "", "26,13.0", "33,1,2,3"
+    Path(folder, "gaps.csv").write_text("\n".join(["n,a,b", *lines]))
+    Path(folder, "cut.tfrecord").write_bytes(Path(folder, "t.tfrecord").read_bytes()[:-6])
+    with tarfile.open(Path(folder, "t.tar"), "w") as archive:
+        for i in range(ROWS):
+            for extension in ("n", "a") if i == 27 else ("n", "a", "b"):
+                member = tarfile.TarInfo(f"{i}.{extension}")
+                member.size = i if extension == "n" else i % 5
+                archive.addfile(member, io.BytesIO(b"x" * member.size))
 
 
 def _doubled(row):
@@ -87,7 +121,7 @@ class Writer:
         *("map",) * 6,
         *("filter",) * 4,
         *("take", "skip", "shard", "shuffle", "shuffle", "repeat", "ignore_errors", "rebatched"),
-        *("python", "passing", "joined", "nested", "numbered"),
+        *("python", "passing", "joined", "nested", "numbered", "grouped", "by_batch"),
         *("late_choice",) * 5,
         *("same_work", "same_work", "constant"),
     )
@@ -113,7 +147,7 @@ class Writer:
                 ".batch(2).skip(3)",
                 ".batch(4).ignore_errors()",
             ),
-            batch + ".map(lambda b: {'n': b['n'] - b['n'].min()})" + self.pick("", ".take(9)"),
+            batch + ".map(lambda b: {'n': b['n'] - b['n'].min()})" + self.pick(*_LAST_STEPS),
         )
 
     def steps(self, ops, count):
@@ -139,6 +173,13 @@ class Writer:
             "Dataset.from_parquet(DATA + '/a.parquet').filter(lambda row: row['a'] > 7)",
             "Dataset.from_csv(DATA + '/t.csv', types={'b': 'int64'})",
             f"Dataset.from_tfrecord(DATA + '/t.tfrecord'){shuffled}.parse_example({features})",
+            "Dataset.from_parquet(DATA + '/parts')",
+            f"Dataset.from_parquet(DATA + '/parts').filter(lambda row: {self.pick(*_BOUNDS)})",
+            "Dataset.from_jsonl(DATA + '/t.jsonl', types={'b': 'int64'})",
+            "Dataset.from_csv(DATA + '/gaps.csv')",
+            f"Dataset.from_tfrecord(DATA + '/cut.tfrecord').parse_example({features})",
+            "Dataset.from_webdataset(DATA + '/t.tar')"
+            ".map(lambda row: {key: len(row[key]) for key in ('n', 'a', 'b')})",
             "Dataset.list_files(DATA + '/*.parquet')"
             ".interleave(lambda path: Dataset.from_parquet(path), 2)",
         )
@@ -226,6 +267,21 @@ class Writer:
     def rebatched(self):
         return self.pick(".padded_batch(3)", ".batch(2)") + self.pick("", ".skip(1)") + ".unbatch()"
 
+    def grouped(self):
+        return self.pick(
+            ".window(3, 2).flat_map(lambda windows: Dataset.zip(windows))",
+            ".window(2, 3).flat_map(lambda windows: Dataset.zip(windows))",
+            ".group_by_window(lambda row: row['n'] % 3, lambda key, rows: rows.take(2), 3)",
+            ".bucket_by_sequence_length(lambda row: row['n'] % 4, [2], [2, 3]).unbatch()",
+            ".sliding_window_batch(2, 3).unbatch()",
+            ".scan(0, lambda total, row: (total + row['n'], {**row, 'n': total % 40}))",
+        )
+
+    def by_batch(self):
+        shifted = ".map(lambda b: {**b, 'n': b['n'] - b['n'].min() + fl.random.integers(0, 9)})"
+        later = self.steps(("take", "skip", "shard", "shuffle", "ignore_errors"), self.pick(0, 1))
+        return ".padded_batch(3)" + shifted + later + self.pick("", ".rebatch(2)") + ".unbatch()"
+
     def passing(self):
         return self.pick(
             *(".prefetch(2)", ".cache()", ".split([0.7, 0.3], 0)", ".latency_stats('t')"),
@@ -241,6 +297,7 @@ class Writer:
             "Dataset.zip([ds{0}, ds{1}]).map(lambda p, q: {{**p, 'n': q['n']}})",
             "ds{0}.concatenate(ds{1})",
             "Dataset.sample_from_datasets([ds{0}, ds{1}])",
+            "Dataset.choose_from_datasets([ds{0}, ds{1}], Dataset.range(2).repeat(20))",
         )
         return f"|lambda ds: {join.format(first, second)}|"
 
