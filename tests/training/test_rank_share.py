@@ -251,3 +251,17 @@ def test_ranks_on_one_server_all_learn_of_a_costly_steps_failure():
             while True:
                 steps[rank] += run.next()
     assert steps == [500] * 3
+
+
+@pytest.mark.parametrize("after", [lambda ds: fl.Dataset.zip([ds, ds]), lambda ds: ds.batch(2)])
+def test_a_random_map_that_a_filter_was_moved_ahead_of_draws_the_same(after):
+    how = {"element_spec": fl.ArraySpec("int64"), "thread_safe": True}
+    rows = fl.Dataset.range(40).map(fl.function(lambda n: np.arange(30)[n], **how))
+    noisy = rows.map(lambda n: (n, fl.random.normal(size=2048)))
+    ds = after(noisy.filter(lambda n, _: n % 3 > 0))
+    assert "push_filters" in ds.plan.rewrites and ds.plan.steps_shared_out()
+    (got, error), (wanted, failure) = (
+        read(ds.with_options(optimize=on).iterate(1, 2)) for on in (True, False)
+    )
+    np.testing.assert_equal(got, wanted)
+    assert str(error) == str(failure)

@@ -136,7 +136,8 @@ class Unmapped(StandIn, SlotForSlot, op="unmapped", internal=True):
     """For a row-wise step: gives its input, with what a random one would have drawn from."""
 
     def prepare(self) -> Tree:
-        return (self.input.spec, (_POSITION, _PASS)) if self.is_random else self.input.spec
+        noted = self.input.spec, (_POSITION, _PASS), _POSITION
+        return noted if self.is_random else self.input.spec
 
     def read(self, ctx: Context, indices: Indices) -> Block:
         return self._keyed(ctx, ctx.read(self.input, indices), indices)
@@ -154,7 +155,11 @@ class Unmapped(StandIn, SlotForSlot, op="unmapped", internal=True):
     def _keyed(self, ctx: Context, block: Block, positions: Indices) -> Block:
         if not (self.is_random and block.rows):
             return block
-        return replace(block, columns=(block.columns, _noted(ctx, positions[block.row_slots()])))
+        # The positions that an earlier `Numbered` gave would not last through a zip or a batch.
+        carried = positions if block.positions is None else block.positions
+        slots = block.row_slots()
+        noted = block.columns, _noted(ctx, positions[slots]), Dense(carried[slots])
+        return replace(block, columns=noted)
 
 
 @dataclass(frozen=True)
@@ -165,8 +170,8 @@ class Mapping:
     def __call__(self, ctx: Context, block: Block) -> Block:
         if not self.step.is_random:
             return self._applied(ctx, self.before(ctx, block), None)
-        columns, (positions, passes) = block.columns
-        given = self.before(ctx, replace(block, columns=columns))
+        columns, (positions, passes), carried = block.columns
+        given = self.before(ctx, replace(block, columns=columns, positions=carried.array))
 
         def apply(ctx: Context, slots: Indices) -> Block:
             of_pass = given if len(slots) == len(given) else given.take(slots)
