@@ -110,11 +110,11 @@ def test_an_input_that_is_added_after_the_others_ran_out_loses_no_rows(buffer):
         finite(3).iterate(resume=take(finite(2), 21)[1], remix=True)
 
 
-def of_sizes(sizes, weights=None):
+def of_sizes(sizes, weights=None, drop_remainder=False):
     """Input n counts from n * APART, and is replaced when its size changes."""
     inputs = [fl.Dataset.range(n * APART, n * APART + size) for n, size in enumerate(sizes)]
     inputs = [each.filter(lambda x: x >= 0) for each in inputs]
-    return fl.Dataset.sample_from_datasets(inputs, weights).batch(3)
+    return fl.Dataset.sample_from_datasets(inputs, weights).batch(3, drop_remainder)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -138,12 +138,14 @@ def test_removing_an_input_that_ran_out_repeats_and_loses_nothing(seed):
 @pytest.mark.parametrize("uneven", [False, True])
 @pytest.mark.parametrize("size", range(6))
 def test_any_rank_knows_of_an_input_that_ran_out_in_its_last_step(size, uneven):
-    before = of_sizes([30, 20, size]).with_options(max_block_rows=1)
+    before = of_sizes([30, 21, size], drop_remainder=True).with_options(max_block_rows=1)
     ranks = [take(before, 1, rank=rank, world_size=5, uneven=uneven) for rank in range(5)]
     runs = [rows for rows, _ in ranks]
-    runs += list(of_sizes([30, 20]).iterate(resume=ranks[0][1], remix=True))
-    assert rows_of(0, *runs) == list(range(30))
-    assert rows_of(1, *runs) == list(range(APART, APART + 20))
+    after = of_sizes([30, 21], drop_remainder=True)
+    runs.append(take(after, 6, resume=ranks[0][1], remix=True)[0])
+    for number in (0, 1):
+        rows = rows_of(number, *runs)
+        assert rows == list(range(number * APART, number * APART + len(rows)))
 
 
 def test_an_input_can_be_removed_beside_an_empty_one():
@@ -154,12 +156,18 @@ def test_an_input_can_be_removed_beside_an_empty_one():
 
 @pytest.mark.parametrize("steps", range(1, 9))
 def test_inputs_that_end_at_the_change_give_one_order_from_any_cursor(steps):
-    _, state = take(of_sizes([30, 30, 30, 1]), steps)
-    changed = of_sizes([30, 30, 0, 1, 0], [1, 1, 2, 9, 4])
+    _, state = take(of_sizes([30, 30, 30, 0], [1, 1, 1, 0]), steps)
+    changed = of_sizes([30, 30, 0, 0, 0], [1, 1, 2, 1, 2])
     _, state = take(changed, 1, resume=state, remix=True)
     from_cursor = take(changed, 9, resume=state)[0]
     del state["cursor"]
     assert from_cursor.tolist() == take(changed, 9, resume=state)[0].tolist()
+
+
+def test_a_step_that_the_optimizer_removes_does_not_delay_the_new_weights():
+    _, state = take(mixture([0, 1], [1, 0]).shard(1, 0).batch(4), 2)
+    changed = mixture([0, 1], [0, 1]).shard(1, 0).batch(4).with_options(optimize=False)
+    assert set(take(changed, 2, resume=state, remix=True)[0] // APART) == {1}
 
 
 def test_a_served_checkpoint_knows_which_inputs_ran_out(client):

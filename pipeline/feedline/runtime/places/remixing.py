@@ -56,7 +56,7 @@ def remixed(
     for step in steps:
         if isinstance(step, Batching):
             draws *= step.batch_size
-        elif not (isinstance(step, RowWise) or step.only_tunes):
+        elif not (isinstance(step, RowWise) or step.only_tunes or step.does_nothing):
             if gone:
                 raise CheckpointError(
                     f"input {min(gone)} of the mixture changed or is gone, but {step.label} needs "
