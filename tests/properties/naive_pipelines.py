@@ -43,7 +43,12 @@ _TESTS = [
     *("np.arange(18)[{n} % 19] > 3", "fl.random.uniform() < 0.7", _LONG + ".sum() % 4 < 3"),
     "{n} + fl.random.uniform() > np.sqrt({v}).min()",
 ]
-_BOUNDS = ["row['b'] > 9", "not row['a'] < 12", "row['c'] <= 4.25", "row['a'] != 2 and row['b'] < 9"]
+_BOUNDS = [
+    "row['b'] > 9",
+    "not row['a'] < 12",
+    "row['c'] <= 4.25",
+    "row['a'] != 2 and row['b'] < 9",
+]
 _LAST_STEPS = [
     *("", "", ".take(9)", ".skip(1)", ".repeat(1)", ".prefetch(1)", ".cache()", ".shuffle(3)"),
     ".filter(lambda b: len(b['n']) > 1)",

@@ -154,10 +154,10 @@ def test_an_input_can_be_removed_beside_an_empty_one():
     assert rows_of(1, first, *rest) == list(range(APART, APART + 30))
 
 
-@pytest.mark.parametrize("steps", range(1, 9))
+@pytest.mark.parametrize("steps", [4, 19, 24])
 def test_inputs_that_end_at_the_change_give_one_order_from_any_cursor(steps):
-    _, state = take(of_sizes([30, 30, 30, 0], [1, 1, 1, 0]), steps)
-    changed = of_sizes([30, 30, 0, 0, 0], [1, 1, 2, 1, 2])
+    _, state = take(of_sizes([60, 60, 60, 0], [1, 1, 1, 0]), steps)
+    changed = of_sizes([60, 60, 0, 0], [2, 2, 3, 9])
     _, state = take(changed, 1, resume=state, remix=True)
     from_cursor = take(changed, 9, resume=state)[0]
     del state["cursor"]
