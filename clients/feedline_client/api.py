@@ -26,6 +26,7 @@ from feedline_wire.errors import error_named
 from feedline_wire.framing import MEDIA_TYPE
 
 ANALYZE_SECONDS = 3.0
+IS_IT_RUNNING = "Is `feedline serve` running there? With TLS, its address starts with https://"
 _ALIVE_SECONDS = 3.0
 _BUSY = (429, 503)
 _GATEWAY_FAILURES = (502, 504)
@@ -144,7 +145,7 @@ class Api:
             raise TransportError(self.address.why_untrusted(error)) from None
         except OSError as error:
             raise TransportError(
-                f"no answer from {self.address}: {error}. Is `feedline serve` running there?"
+                f"no answer from {self.address}: {error}. {IS_IT_RUNNING}"
             ) from None
 
     def _head(self, method: str, path: str, body: bytes, token: str | None, ws: bool) -> bytes:

@@ -4,7 +4,7 @@ import random
 import ssl
 import time
 
-from feedline_client.api import Api
+from feedline_client.api import IS_IT_RUNNING, Api
 from feedline_client.connection import SilenceError
 from feedline_client.steps import Steps, Wait
 from feedline_client.subscription import Subscription
@@ -47,9 +47,7 @@ class Outage:
             return
         causes = "; ".join(f"{api.address}: {cause}" for api, cause in self._failures.items())
         if not self._subscription.replicas.reached:
-            raise TransportError(
-                self._distrust or f"no answer from {causes}. Is `feedline serve` running there?"
-            )
+            raise TransportError(self._distrust or f"no answer from {causes}. {IS_IT_RUNNING}")
         asked = min(self._asked_waits, default=0)
         if (left := self._give_up - time.monotonic()) <= asked:
             raise TransportError(

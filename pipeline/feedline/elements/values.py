@@ -129,7 +129,8 @@ def as_array(value: Any) -> NDArray[Any]:
         if isinstance(error, SpecError):
             raise
         raise SpecError(
-            "a list must be rectangular to be an array; from_list takes rows of different lengths"
+            "a list must be rectangular to be an array; put parts of different shapes in a tuple, "
+            "and give rows of different lengths to from_list"
         ) from None
     if not is_numeric(array.dtype):
         raise SpecError(
