@@ -195,7 +195,7 @@ class Metered:
         meter = self._meter
         if self._gave_at and not meter.queues:
             meter.blocked.seconds += perf_counter() - self._gave_at
-        block = as_input(meter.serial, next, self._blocks)
+        block: Block = as_input(meter.serial, next, self._blocks)
         if not self._is_output:
             return block
         self._gave_at = perf_counter()
