@@ -224,7 +224,7 @@ def elements_of(columns: Tree, rows: int) -> Iterator[Tree]:
     return map(dict, map(zip, repeat(tuple(columns)), elements_of(tuple(columns.values()), rows)))
 
 
-def concat_blocks(blocks: Sequence[Block]) -> Block:
+def concat_blocks(blocks: Sequence[Block], join: Callable[..., Column] = join) -> Block:
     """The slots of all blocks in order, at the first one's cursor."""
     if len(blocks) <= 1:
         return blocks[0] if blocks else Block(None, 0)

@@ -11,7 +11,7 @@ pa = lazy("pyarrow")
 
 Indices: TypeAlias = NDArray[np.int64]
 
-_COPY_RUNS_FROM = 1 << 15  # values; below this an index array is as quick and needs no Arrow
+COPY_RUNS_FROM = 1 << 15  # values; below this an index array is as quick and needs no Arrow
 
 
 def offsets_of(lengths: Indices) -> Indices:
@@ -49,7 +49,7 @@ def gather_runs(
     starts = offsets[chosen]
     lengths = offsets[chosen + 1] - starts
     total = int(lengths.sum())
-    if total < max(_COPY_RUNS_FROM, 4 * len(chosen)) or values.dtype.hasobject:
+    if total < max(COPY_RUNS_FROM, 4 * len(chosen)) or values.dtype.hasobject:
         indices, new_offsets = run_indices(starts, lengths)
         return values[indices], new_offsets
     data = runs_as_binary(values, offsets).take(chosen).buffers()[2]

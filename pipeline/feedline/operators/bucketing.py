@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.elements.block import Block, concat_blocks
 from feedline.elements.segments import Indices, offsets_of, run_indices, stable_order
+from feedline.elements.splicing import splice
 from feedline.elements.tree import Tree, map_tree
 from feedline.graph.arguments import INT64_MAX, derived, flag, function, integer, integers
 from feedline.graph.context import Context
@@ -159,7 +160,7 @@ class _Buckets:
         finished_at, numbers, starts, sizes = np.array(sorted(found)).T
         members = order[run_indices(starts, sizes)[0]]
         rest = np.delete(np.arange(len(order)), members)
-        rows = concat_blocks(self._blocks)
+        rows = concat_blocks(self._blocks, splice)
         self._blocks = [rows.take(rest)]
         self._numbers = self._numbers[rest]
         self._positions = self._positions[rest]

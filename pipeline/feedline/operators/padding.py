@@ -13,6 +13,7 @@ from feedline.elements.block import Block
 from feedline.elements.columns import Column, Dense, Objects, Varying
 from feedline.elements.segments import Indices, offsets_of
 from feedline.elements.spec import ArraySpec, LeafSpec, SparseSpec, Typed, as_shape, show_shape
+from feedline.elements.splicing import as_spliced
 from feedline.elements.tree import Tree, map_tree
 from feedline.expr.stopping import check_room
 from feedline.graph.arguments import argument, derived
@@ -169,8 +170,11 @@ class Padding:
         room = padded.prod(axis=1)
         offsets = offsets_of(room)
         check_room(float(offsets[-1]) * self.spec.storage.itemsize)
-        values = np.empty(offsets[-1], self.spec.storage)
         in_one_piece = (shapes[:, 1:] == padded[:, 1:]).all()
+        spliced = as_spliced(column) if in_one_piece else None
+        if spliced and (values := spliced.padded(room, self.value)) is not None:
+            return values
+        values = np.empty(offsets[-1], self.spec.storage)
         if in_one_piece and offsets[-1] < _LONG_ROW * len(room) and (flat := column.as_varying()):
             values.fill(self.value)
             values[leading_mask(np.diff(flat.offsets), room)] = flat.values
