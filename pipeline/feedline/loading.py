@@ -33,6 +33,10 @@ def load(name: str, extra: str | None = None) -> Any:
     return _loaded[name]
 
 
+def is_loaded(name: str) -> bool:
+    return name in _loaded
+
+
 class _Lazy:
     def __init__(self, name: str, extra: str | None) -> None:
         self.__module_named = name, extra

@@ -12,6 +12,7 @@ import re
 import numpy as np
 import pytest
 
+import feedline as fl
 from feedline.elements.columns import Dense, Objects, Strings, column_of
 from feedline.elements.spec import ArraySpec
 from feedline.expr.builder import Builder
@@ -19,6 +20,7 @@ from feedline.expr.limits import Unsupported
 from feedline.expr.parser import parse, parse_spec
 from feedline.expr.primitive import FUNCTIONS, Primitive
 from feedline.expr.tracer import trace
+from feedline.loading import load
 from feedline_wire import SpecError
 from tests.support.expressions import (
     FAILS,
@@ -276,3 +278,14 @@ def test_long_rows_round_the_same_in_any_block(dtype, length, ragged):
     function = parse(text, (ArraySpec(dtype, [None]),))
     assert_same(by_blocks(function, rows), by_calls(function, rows))
     assert_same(by_blocks(function, rows), plainly(as_callable(text), rows), close=True)
+
+
+@pytest.mark.parametrize("divisor", [255, 127.5, np.float32(3), 0, -1e-40])
+def test_the_kernel_that_divides_pixels_gives_the_bits_of_numpy(divisor):
+    load("numba")
+    pixels = np.random.default_rng(0).integers(0, 256, (12, 300, 301, 3), np.uint8)
+    ds = fl.Dataset.from_tensor_slices(pixels)
+    found = np.stack(list(ds.map(lambda x: x[::-1].astype(np.float32) / divisor)))
+    with np.errstate(all="ignore"):
+        expected = pixels[:, ::-1].astype(np.float32) / divisor
+    np.testing.assert_array_equal(found.view(np.uint32), expected.view(np.uint32), strict=True)

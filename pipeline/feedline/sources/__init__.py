@@ -49,6 +49,7 @@ __all__ = [
 def warm_up(stopped: Callable[[], bool] = bool) -> None:
     """Loads Arrow and the kernels, so that no first batch waits for them. For a server's start."""
     compiled = pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}.")
-    for name in ("pyarrow.compute", "pyarrow.csv", *(module.name for module in compiled)):
+    names = [*(module.name for module in compiled), "feedline.primitives.image.kernels"]
+    for name in ("pyarrow.compute", "pyarrow.csv", *names):
         if not stopped():
             load(name)

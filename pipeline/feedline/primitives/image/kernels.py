@@ -1,4 +1,4 @@
-"""`pixel * gain + bias` in one pass, rounded after each step as NumPy does."""
+"""From bytes to scaled floats in one pass, rounded after each step as NumPy does."""
 
 from typing import Any
 
@@ -7,6 +7,14 @@ import numpy as np
 from feedline.compiling import kernel, reads, writes
 
 _SIGNATURE = reads(np.uint8), reads(np.float32), reads(np.float32), writes(np.float32)
+
+
+@kernel(reads(np.uint8), reads(np.float32), writes(np.float32))
+def divide(pixels: Any, divisors: Any, target: Any) -> None:
+    """By the one divisor."""
+    divisor = divisors[0]
+    for at in range(len(pixels)):
+        target[at] = np.float32(pixels[at]) / divisor
 
 
 @kernel(*_SIGNATURE)
