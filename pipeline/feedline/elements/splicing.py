@@ -35,7 +35,7 @@ class Spliced(Varying):
         return int(self.offsets[-1]) * self._sources[0].itemsize + self.shapes.nbytes
 
     @cached_property
-    def values(self) -> NDArray[Any]:  # type: ignore[override]
+    def values(self) -> NDArray[Any]:
         return _end_to_end(self._sources, self._which, self._starts, np.diff(self.offsets))
 
     def take(self, indices: Indices) -> Varying:

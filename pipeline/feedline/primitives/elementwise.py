@@ -181,7 +181,7 @@ def _converting(ufunc: np.ufunc, loop: Any, form: Callable[..., Any], left: Any,
 
 def _suits_kernel(left: Converted, right: Any) -> bool:
     """It is twice as fast, but that would take long to repay the loading of numba."""
-    are_pixels = (left.source.dtype, left.dtype) == (np.uint8, np.float32)
+    are_pixels = bool(left.source.dtype == np.uint8 and left.dtype == np.float32)
     is_large = left.source.size >= _KERNEL_FROM
     return are_pixels and is_large and np.ndim(right) == 0 and is_loaded("numba")
 
