@@ -285,7 +285,10 @@ def test_the_kernel_that_divides_pixels_gives_the_bits_of_numpy(divisor):
     load("numba")
     pixels = np.random.default_rng(0).integers(0, 256, (12, 300, 301, 3), np.uint8)
     ds = fl.Dataset.from_tensor_slices(pixels)
-    found = np.stack(list(ds.map(lambda x: x[::-1].astype(np.float32) / divisor)))
-    with np.errstate(all="ignore"):
-        expected = pixels[:, ::-1].astype(np.float32) / divisor
-    np.testing.assert_array_equal(found.view(np.uint32), expected.view(np.uint32), strict=True)
+    other = fl.Dataset.from_tensor_slices(pixels + 1)
+    mixed = fl.Dataset.sample_from_datasets([ds, other])
+    for rows in (ds.map(lambda x: x[::-1]), ds.shuffle(), mixed):
+        found = np.stack(list(rows.map(lambda x: x.astype(np.float32) / divisor)))
+        with np.errstate(all="ignore"):
+            expected = np.stack(list(rows)).astype(np.float32) / divisor
+        np.testing.assert_array_equal(found.view(np.uint32), expected.view(np.uint32), strict=True)

@@ -36,9 +36,9 @@ from feedline.expr.typing import (
     shape_of,
     type_of,
 )
+from feedline.primitives.converting import converted
 from feedline.primitives.forms import example, with_values
 from feedline.primitives.numbers import is_length, scalar
-from feedline.remembering import cached_property
 from feedline_wire import SpecError
 from feedline_wire.dtypes import kind_of
 
@@ -64,20 +64,6 @@ _SCALAR_TYPES = [
     "single",
     "double",
 ]
-
-
-class Converted(Dense):
-    """A cast that is put off, so that the arithmetic after it can do both in one pass."""
-
-    def __init__(self, source: NDArray[Any], dtype: np.dtype[Any]) -> None:
-        self.source, self.dtype = source, dtype
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    @cached_property
-    def array(self) -> NDArray[Any]:
-        return self.source.astype(self.dtype, order="C")
 
 
 def narrowed(column: Dense, dtype: np.dtype[Any]) -> Dense:
@@ -124,9 +110,7 @@ def _astype(x: Any, dtype: np.dtype[Any], *, copy: bool = True) -> Any:
 
 
 def _astype_dense(x: Dense, dtype: np.dtype[Any], *, copy: bool = True) -> Column:
-    if x.array.dtype.kind in "biu" and dtype.kind == "f" and x.array.ndim > 1:
-        return Converted(x.array, dtype)
-    return Dense(_cast(x.array, dtype))
+    return converted(x, dtype) or Dense(_cast(x.array, dtype))
 
 
 def _astype_ragged(x: Varying, dtype: np.dtype[Any], *, copy: bool = True) -> Column:

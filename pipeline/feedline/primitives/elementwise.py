@@ -23,15 +23,12 @@ from feedline.expr.typing import (
     shape_of,
     type_of,
 )
-from feedline.loading import is_loaded, lazy
 from feedline.primitives import numbers, strings
-from feedline.primitives.casts import Converted, narrowed
+from feedline.primitives.casts import narrowed
+from feedline.primitives.converting import Converted
 from feedline.primitives.forms import aligned, arrayed, c_order, example, flattened, with_values
 from feedline_wire import SpecError
 
-kernels = lazy("feedline.primitives.image.kernels")
-
-_KERNEL_FROM = 1 << 18  # values
 _OPERATORS = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "floor_divide",
     "%": "remainder", "**": "power", "&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor",
@@ -168,22 +165,10 @@ def _storage(operand: Any) -> np.dtype[Any]:
 
 
 def _converting(ufunc: np.ufunc, loop: Any, form: Callable[..., Any], left: Any, right: Any) -> Any:
-    """`x.astype(float) / 255` in one pass, as the ufunc converts a few values at a time."""
+    """`x.astype(float) / 255` in one pass."""
     if type(left) is Converted and left.dtype == loop[0] and not isinstance(right, Column):
-        if ufunc is np.divide and _suits_kernel(left, right):
-            result = np.empty(left.source.shape, left.dtype)
-            kernels.divide(left.source.ravel(), np.full(1, right, left.dtype), result.ravel())
-            return Dense(result)
-        arrays = aligned([Dense(left.source), right])
-        return Dense(ufunc(*arrays, signature=loop, casting="unsafe", order="C"))
+        return left.combined(ufunc, loop, right)
     return form(left, right)
-
-
-def _suits_kernel(left: Converted, right: Any) -> bool:
-    """It is twice as fast, but that would take long to repay the loading of numba."""
-    are_pixels = bool(left.source.dtype == np.uint8 and left.dtype == np.float32)
-    is_large = left.source.size >= _KERNEL_FROM
-    return are_pixels and is_large and np.ndim(right) == 0 and is_loaded("numba")
 
 
 def _ufunc(name: str, ufunc: np.ufunc, python: Any = None) -> Primitive:

@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.compiling import kernel, reads, writes
+from feedline.compiling import INTS, kernel, reads, writes
 
 _SIGNATURE = reads(np.uint8), reads(np.float32), reads(np.float32), writes(np.float32)
 
 
-@kernel(reads(np.uint8), reads(np.float32), writes(np.float32))
-def divide(pixels: Any, divisors: Any, target: Any) -> None:
-    """By the one divisor."""
+@kernel(reads(np.uint8, 2), INTS, reads(np.float32), writes(np.float32, 2))
+def divide(pictures: Any, chosen: Any, divisors: Any, target: Any) -> None:
+    """The chosen rows, by the one divisor."""
     divisor = divisors[0]
-    for at in range(len(pixels)):
-        target[at] = np.float32(pixels[at]) / divisor
+    for row in range(len(chosen)):
+        source, result = pictures[chosen[row]], target[row]
+        for at in range(len(source)):
+            result[at] = np.float32(source[at]) / divisor
 
 
 @kernel(*_SIGNATURE)
