@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from google.protobuf import message
 
+import feedline as fl
 from feedline.graph.node import build
+from feedline.sources.examples import parse_example
 from feedline_wire import DataError, SpecError
 from tests.support.reading import slots, source
 from tests.support.records import (
@@ -161,3 +163,20 @@ def test_mutated_records_agree_with_the_protobuf_library(parse, shape):
             assert ours == values or np.array_equal(ours, values, equal_nan=True), data
             compared += 1
     assert compared > 2000
+
+
+@pytest.mark.parametrize("most_joined", [1, 100_000, 1 << 30])
+def test_large_records_are_parsed_a_few_at_a_time(monkeypatch, most_joined):
+    monkeypatch.setattr(parse_example, "_MOST_JOINED_BYTES", most_joined)
+    pictures = [bytes([n]) * (50_000 if n % 5 else n) for n in range(60)]
+    records = [example(one=[each], two=[each, b""], n=[n]) for n, each in enumerate(pictures)]
+    records[20:23] = b"\xff", example(n=[1]), b"\xff"
+    features = {
+        "one": {"dtype": "bytes"},
+        "two": {"dtype": "bytes", "shape": [None]},
+        "n": {"dtype": "int64"},
+    }
+    ds = fl.Dataset.from_list(records).parse_example(features).ignore_errors()
+    found = [(row["n"], row["one"], row["two"].tolist()) for row in ds]
+    sound = [*range(20), *range(23, 60)]
+    assert found == [(n, pictures[n], [pictures[n], b""]) for n in sound]

@@ -46,7 +46,7 @@ def spans_as_binary(data: Any, starts: Indices, stops: Indices) -> Any:
     return binary_array(data, edges).take(np.arange(1, len(edges) - 1, 2))
 
 
-def slices(data: bytes, starts: Indices, stops: Indices) -> list[bytes]:
+def slices(data: Any, starts: Indices, stops: Indices) -> list[Any]:
     return [data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 

@@ -15,11 +15,14 @@ from feedline.sources.examples.features import DTYPES, Feature
 from feedline.sources.records import (
     LARGE_BYTES,
     NO_INDICES,
+    are_large,
     as_bytes,
     binary_array,
     buffers_of,
+    objects,
     output_rows,
     pooled,
+    slices,
     spans_as_binary,
 )
 from feedline_wire import Ragged
@@ -114,6 +117,8 @@ def read_column(feature: Feature, data: Any, spans: Indices, errors: dict[int, s
     values: NDArray[Any] = raw
     if feature.dtype == "float32":
         values = raw.view(np.float32)[:total]
+    elif feature.dtype == "bytes" and are_large(starts := raw[::2], stops := raw[1::2]):
+        values = objects([span.tobytes() for span in slices(data, starts, stops)]).array
     elif feature.dtype == "bytes" and len(raw):
         strings = Strings(spans_as_binary(data, raw[::2], raw[1::2]))
         if feature.shape == () and len(strings) == len(spans):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.elements.block import Block
+from feedline.elements.block import Block, concat_blocks
 from feedline.elements.columns import Column, Dense
 from feedline.elements.segments import Indices, run_indices
 from feedline.elements.spec import BYTES, ArraySpec, RaggedSpec
@@ -17,6 +17,8 @@ from feedline.sources.examples.example_parser import ExampleParser, grouped, rec
 from feedline.sources.examples.features import Feature, as_features, features_argument, features_of
 from feedline.sources.narrowing import Narrowable
 from feedline_wire import SpecError
+
+_MOST_JOINED_BYTES = 3 << 23  # glibc maps fresh pages for every buffer over 32 MB
 
 
 class ParseExample(Narrowable, RowWise, op="parse_example"):
@@ -59,6 +61,9 @@ class ParseExample(Narrowable, RowWise, op="parse_example"):
     def apply(self, ctx: Context, block: Block, positions: Indices | None) -> Block:
         if self.input.spec.shape != ():
             return self._apply_to_batches(block)
+        if block.rows > 1 and block.nbytes > _MOST_JOINED_BYTES:
+            halves = block.cut_at(int(block.row_slots()[block.rows // 2]))
+            return concat_blocks([self.apply(ctx, half, None) for half in halves])
         columns, errors = self._parser.parse(records_of(block.columns))
         if errors:
             columns = self._rows(columns, np.delete(np.arange(block.rows), list(errors)))
