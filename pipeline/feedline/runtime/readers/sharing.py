@@ -98,7 +98,9 @@ class _Shared:
         self._window[placed.position] = placed, nbytes
         self._charge(nbytes)
         self.head = placed.position + len(placed.block)
-        rounds = _WINDOW_ROUNDS * self._stride * nbytes // len(placed.block) * (self._stride > 1)
+        rounds = _WINDOW_ROUNDS * self._stride * nbytes // len(placed.block)
+        if self._stride == 1:  # no other ranks are to come, and six large batches are much memory
+            rounds = min(rounds, WINDOW_BYTES)
         limit = min(max(min(WINDOW_BYTES, 2 * memory_share()), rounds), BUDGET.limit // 4)
         # Until it is first full it keeps everything, for the readers that start a little later.
         self._has_overflowed |= self._nbytes > limit
